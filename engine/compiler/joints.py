@@ -1,0 +1,127 @@
+"""What holds where two pieces meet.
+
+A field whose equations reach order p along an axis is continuous there up to order p - 1. An
+impulse makes that last derivative jump: integrating M u⁽ᵖ⁾ + a δ(x - x₀) + … = 0 across x₀ gives
+M [u⁽ᵖ⁻¹⁾] + a = 0. A periodic end is one more joint.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.breaks import nudge
+from engine.compiler.model import Scope, Term
+from engine.compiler.nodes import Impulse, Part, Probe, column
+from engine.compiler.program import Program
+from engine.errors import ProblemError
+
+_FLUX_FORM = (
+    "For a coefficient that jumps, keep the flux whole, as in Derivative(k*u.diff(x), x); "
+    "otherwise spread the impulse into a narrow pulse."
+)
+
+
+def joints(
+    equations: Sequence[Term], orders: np.ndarray, scope: Scope
+) -> dict[tuple[int, int], Term]:
+    """Each is written at the start of the piece after; `column("before")` ends the one before."""
+    found = {}
+    for axis, coordinate in enumerate(scope.coordinates):
+        sizes = _jump_sizes(equations, orders, scope, axis)
+        for group, fields in enumerate(scope.groups):
+            expressions = []
+            for index in fields if scope.leader(group).role != "inferred" else ():
+                for order in range(orders[index, axis]):
+                    after = scope.probe(index, axis, order)
+                    jump = sizes.get(index, 0) if order == orders[index, axis] - 1 else 0
+                    expressions.append(after - after.xreplace({coordinate: column("before")}) - jump)
+            if expressions:
+                axes = scope.leader(group).axes
+                found[group, axis] = Term("continuity", "joint", tuple(expressions), axes)
+    return found
+
+
+def _jump_sizes(
+    equations: Sequence[Term], orders: np.ndarray, scope: Scope, axis: int
+) -> dict[int, sp.Expr]:
+    expressions = [e for term in equations for e in term.expressions]
+    loads = [_load(expression, scope, axis) for expression in expressions]
+    if not any(load != 0 for load in loads):
+        return {}
+    leading = {
+        index: scope.probe(index, axis, orders[index, axis])
+        for index in scope.having("solved", "flux")
+        if orders[index, axis]
+    }
+    sizes = {index: sp.Dummy() for index in leading}
+    balances = [
+        load + sum(coefficient(expression, p) * sizes[index] for index, p in leading.items())
+        for expression, load in zip(expressions, loads)
+    ]
+    known = {load: sp.Dummy() for load in loads if load != 0}  # keeps SymPy from expanding them
+    balances = [b - load + known.get(load, 0) for b, load in zip(balances, loads) if b != 0]
+    solved = sp.solve(balances, list(sizes.values()), dict=True, simplify=False, rational=False)
+    if len(solved) != 1 or any(v.has(*sizes.values()) for v in solved[0].values()):
+        raise ProblemError(
+            "An impulse (a DiracDelta, or the derivative of a step) needs an equation with a "
+            "derivative to act on. " + _FLUX_FORM
+        )
+    back = {stand_in: load for load, stand_in in known.items()}
+    found = {i: solved[0][s].xreplace(back) for i, s in sizes.items() if solved[0].get(s, 0) != 0}
+    for probe in (probe for size in found.values() for probe in size.atoms(Probe)):
+        field = scope.fields[probe.field]
+        if axis in field.axes and field.role != "inferred":
+            smooth = orders[probe.field, axis] - (probe.field in found)
+            if probe.orders[field.axes.index(axis)] >= smooth:
+                raise ProblemError(
+                    f"An impulse is multiplied by a part of {field.name} that jumps there too, so "
+                    "its size is ambiguous. " + _FLUX_FORM
+                )
+    return found
+
+
+def coefficient(expression: sp.Expr, part: sp.Expr) -> sp.Expr:
+    """The derivative of an expression by one of its parts."""
+    stand_in = sp.Dummy(real=True)
+    slope = expression.xreplace({part: stand_in}).diff(stand_in).xreplace({stand_in: part})
+    return slope.replace(Part, lambda z, k: (sp.re, sp.im)[k](z))
+
+
+def _load(expression: sp.Expr, scope: Scope, axis: int) -> sp.Expr:
+    """The integral of an equation's impulses across a joint, in terms of the joint's place."""
+    x, total = scope.coordinates[axis], sp.S.Zero
+    for impulse in expression.atoms(sp.DiracDelta, Impulse):
+        if isinstance(impulse, Impulse):
+            step, slope = impulse.args[0] if impulse.args[1] == x else sp.S.Zero, sp.S.One
+        else:
+            _check_delta(impulse, scope)
+            step, slope = sp.Heaviside(impulse.args[0]), impulse.args[0].diff(x)
+        if step.has(x):
+            factor = coefficient(expression, impulse)
+            if factor.has(sp.DiracDelta, Impulse):
+                raise ProblemError(
+                    "Products of impulses, such as a point source in two dimensions, are not "
+                    "supported; use a narrow Gaussian."
+                )
+            width = column("nudge")
+            rise = step.xreplace({x: x + width}) - step.xreplace({x: x - width})
+            total += sp.Piecewise((factor * rise / slope, sp.Ne(rise, 0, evaluate=False)), (0, True))
+    return total
+
+
+def _check_delta(delta: sp.DiracDelta, scope: Scope) -> None:
+    argument = delta.args[0]
+    free = list(argument.free_symbols - scope.values.keys())
+    if len(delta.args) > 1 or len(free) != 1 or argument.has(Probe):
+        raise ProblemError(
+            "Only DiracDelta of one coordinate, at a known place, is supported: not its "
+            "derivatives, nor a place that moves or is unknown. Use a narrow Gaussian."
+        )
+    axis = scope.coordinates.index(free[0])
+    ends = scope.region.box[axis][:, None] + nudge(scope, axis) * np.array([-1, 1])
+    if (Program([argument], scope).numbers({free[0]: ends})[0].prod(axis=1) <= 0).any():
+        raise ProblemError(
+            f"A DiracDelta sits on an end of the domain of {free[0]}, where its share is ambiguous. "
+            "Put its effect into the condition at that end, or extend the domain."
+        )

@@ -1,0 +1,134 @@
+"""Turns the three spellings of "where" into places."""
+
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.lower import Lowering
+from engine.compiler.model import Scope
+from engine.compiler.names import geometric
+from engine.compiler.nodes import Probe, column
+from engine.compiler.program import number
+from engine.errors import ProblemError
+from engine.geometry.places import Place, normals, sample
+from engine.geometry.region import ROUNDING
+from engine.geometry.rules import Rule
+from engine.statement.declarations import Boundary, Condition
+from engine.statement.mathematics import name_of
+
+Fixed = tuple[tuple[int, float], ...]
+
+
+def free_axes(expressions: list[sp.Expr], scope: Scope) -> tuple[int, ...]:
+    free = set().union(*(expression.free_symbols for expression in expressions))
+    return tuple(axis for axis, c in enumerate(scope.coordinates) if c in free)
+
+
+def locate(
+    condition: Condition,
+    expressions: list[sp.Expr],
+    lower: Lowering,
+    scope: Scope,
+    periodic: tuple[int, ...],
+) -> tuple[list[sp.Expr], tuple[Place, ...]]:
+    """The places of a condition, and its expressions as they read there."""
+    role = f"The condition {condition.relation}" if condition.name is None else condition.name
+    expressions, literal = _lift_literals(expressions, scope, role)
+    places = _places(condition.at, lower, scope, periodic, role)
+    places = [Place((*literal, *p.fixed), p.surface, p.where, p.edge_only) for p in places]
+    axes = tuple(range(len(scope.coordinates)))
+    needs_normal = any(e.has(column("normal", axis)) for e in expressions for axis in axes)
+    if needs_normal or scope.region.levels or any(p != Place(p.fixed) for p in places):
+        cells, rule = scope.region.box[None], Rule((32,) * len(axes), most=4096)
+        points = {p: sample(scope.region, p, cells, axes, rule).points for p in places}
+        places = [place for place in places if len(points[place])]
+        if needs_normal and any(np.isnan(normals(scope.region, p, points[p])).any() for p in places):
+            raise ProblemError(f"{role} has a normal derivative, but is not on the region's edge.")
+    if not places:
+        raise ProblemError(f"{role} holds nowhere in the domain: check at={condition.at}.")
+    return expressions, tuple(places)
+
+
+def coordinate_value(value: float, scope: Scope, axis: int, role: str) -> float:
+    """The value, moved onto an end of the domain if only rounding sets it apart."""
+    low, high = scope.region.box[axis]
+    slack = ROUNDING * (high - low) + 4 * np.spacing(abs(value))
+    if not low - slack <= value <= high + slack:
+        raise ProblemError(
+            f"{role} is at {scope.coordinates[axis]} = {value:g}, outside the domain "
+            f"[{low:g}, {high:g}]."
+        )
+    return float(low if value < low + slack else high if value > high - slack else value)
+
+
+def _lift_literals(
+    expressions: list[sp.Expr], scope: Scope, role: str
+) -> tuple[list[sp.Expr], Fixed]:
+    """Read u(0, t) as u(x, t) at x = 0, on each axis where all probes agree on the value."""
+    fixed = []
+    for axis in set(range(len(scope.coordinates))) - set(free_axes(expressions, scope)):
+        found = {
+            probe: scope.fields[probe.field].axes.index(axis)
+            for expression in expressions
+            for probe in expression.atoms(Probe)
+            if axis in scope.fields[probe.field].axes
+        }
+        arguments = {probe.where[k] for probe, k in found.items()}
+        if all(a.free_symbols <= scope.values.keys() and not a.has(Probe) for a in arguments):
+            values = {coordinate_value(number(a, scope, role), scope, axis, role) for a in arguments}
+            if len(values) == 1:
+                fixed.append((axis, values.pop()))
+                moved = {
+                    p: Probe(p.field, p.orders, [*p.where[:k], scope.coordinates[axis], *p.where[k + 1 :]])
+                    for p, k in found.items()
+                }
+                expressions = [expression.xreplace(moved) for expression in expressions]
+    return expressions, tuple(fixed)
+
+
+def _places(
+    at: Any, lower: Lowering, scope: Scope, periodic: tuple[int, ...], role: str
+) -> list[Place]:
+    axes = {c.name: axis for axis, c in enumerate(scope.coordinates)}
+    if at is None:
+        return [Place()]
+    if isinstance(at, dict):
+        values = {axes[name_of(c)]: number(lower(v), scope, f"at= of {role}") for c, v in at.items()}
+        return [Place(tuple((a, coordinate_value(v, scope, a, role)) for a, v in values.items()))]
+    if isinstance(at, Boundary):
+        own = [axes[c.name] for c in at.coordinates]
+        box, coordinates = scope.region.box, [scope.coordinates[axis] for axis in own]
+        faces = [Place(((a, float(end)),)) for a in own if a not in periodic for end in box[a]]
+        levels = [level for level in scope.region.levels if level.has(*coordinates)]
+        edges = [_on([level], sp.true, scope, role, edge_only=True) for level in levels]
+        return faces + [e for e in edges if e and Place(e.fixed, e.surface) not in faces]
+    shape = sp.to_dnf(geometric(lower(at), scope, f"place of {role}"))
+    places = []
+    for option in sp.Or.make_args(shape):
+        parts = sp.And.make_args(option)
+        levels = [part.lhs - part.rhs for part in parts if isinstance(part, sp.Eq)]
+        rest = sp.And(*(part for part in parts if not isinstance(part, sp.Eq)))
+        places.append(_on(levels, rest, scope, role))
+    return [place for place in places if place]
+
+
+def _on(
+    levels: list[sp.Expr], where: sp.Basic, scope: Scope, role: str, edge_only: bool = False
+) -> Place | None:
+    """The place where all levels vanish; None if that is plainly outside the box."""
+    fixed, curved = [], []
+    for level in levels:
+        axes = free_axes([level], scope)
+        slope = level.diff(scope.coordinates[axes[0]])
+        if len(axes) > 1 or not slope.is_number:
+            curved.append(level)
+            continue
+        value = float(-level.subs(scope.coordinates[axes[0]], 0) / slope)
+        try:
+            fixed.append((axes[0], coordinate_value(value, scope, axes[0], role)))
+        except ProblemError:
+            return None
+    if len(curved) > 1:
+        raise ProblemError(f"{role} lies where two curved surfaces meet, which is not supported.")
+    return Place(tuple(fixed), curved[0] if curved else None, where, edge_only)

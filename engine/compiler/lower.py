@@ -1,0 +1,129 @@
+"""Rewrites a user's expression over probes, real coordinates and numeric parameters.
+
+Names are what identify symbols and functions, so a query made in another process, with other
+assumptions, means the same. Derivatives are taken after lowering, on real stand-ins.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from engine.compiler.model import Definition
+from engine.compiler.nodes import column
+from engine.errors import ProblemError, choices
+from engine.statement.declarations import normal_derivative
+
+MAX_ORDER = 12
+MAX_SUMMANDS = 10_000
+
+Bound = Mapping[sp.Basic, sp.Expr]
+
+
+def pointwise_derivative(expression: sp.Expr, variable: sp.Symbol) -> sp.Expr:
+    """The derivative away from any jump."""
+    slope = expression.diff(variable)
+    created = slope.atoms(sp.DiracDelta) if not expression.has(sp.DiracDelta) else ()
+    return slope.xreplace(dict.fromkeys(created, sp.S.Zero))
+
+
+@dataclass
+class Lowering:
+    names: Mapping[str, Definition]
+    coordinates: Sequence[sp.Symbol]
+    differentiate: Callable[[sp.Expr, sp.Symbol], sp.Expr] = pointwise_derivative
+
+    def __call__(self, node: sp.Basic, bound: Bound | None = None) -> sp.Expr:
+        bound = bound or {}
+        if node in bound:
+            return bound[node]
+        if isinstance(node, sp.Symbol | AppliedUndef):
+            return self._name(node, bound)
+        if isinstance(node, sp.Derivative):
+            return self._derivative(node, bound)
+        if isinstance(node, sp.Subs):
+            inner, own = self._inside(node.expr, node.variables, bound)
+            return inner.xreplace({v: self(p, bound) for v, p in zip(own, node.point)})
+        if isinstance(node, sp.Integral):
+            return self._integral(node, bound)
+        if isinstance(node, sp.Sum):
+            return self(_written_out(node), bound)
+        if isinstance(node, normal_derivative):
+            inner = self(node.args[0], bound)
+            slopes = (pointwise_derivative(inner, c) for c in self.coordinates)
+            return sp.Add(*(column("normal", axis) * s for axis, s in enumerate(slopes)))
+        return node.func(*(self(arg, bound) for arg in node.args)) if node.args else node
+
+    def _name(self, node: sp.Expr, bound: Bound) -> sp.Expr:
+        if node.name not in self.names:
+            raise ProblemError(f"The problem has no {node.name}. {choices(node.name, self.names)}")
+        variables, body = self.names[node.name]
+        if len(variables) != len(node.args):
+            form = f"{node.name}({', '.join(v.name for v in variables)})" if variables else node.name
+            raise ProblemError(f"{node} does not match {form}, as the problem declares it.")
+        arguments = {v: self(arg, bound) for v, arg in zip(variables, node.args)}
+        return body.xreplace({v: arg for v, arg in arguments.items() if v != arg})
+
+    def _inside(
+        self, node: sp.Basic, variables: Sequence[sp.Expr], bound: Bound
+    ) -> tuple[sp.Expr, list[sp.Expr]]:
+        """Lower `node` with `variables` kept as variables, even if they name parameters."""
+        by_name = {c.name: c for c in self.coordinates}
+        own = [
+            by_name[v.name]
+            if v.is_Symbol and v.name in by_name and v not in bound
+            else sp.Dummy(real=True)
+            for v in variables
+        ]
+        return self(node, {**bound, **dict(zip(variables, own))}), own
+
+    def _derivative(self, node: sp.Derivative, bound: Bound) -> sp.Expr:
+        variables, counts = zip(*node.variable_count)
+        if not all(count.is_Integer for count in counts):
+            raise ProblemError(f"{node}: fractional derivatives are not supported.")
+        if sum(counts) > MAX_ORDER:
+            raise ProblemError(f"{node}: derivatives above order {MAX_ORDER} are not supported.")
+        distinct = list(dict.fromkeys(variables))
+        inner, own = self._inside(node.expr, distinct, bound)
+        for variable, count in zip(variables, counts):
+            for _ in range(count):
+                inner = self.differentiate(inner, own[distinct.index(variable)])
+        return inner.xreplace({v: self(at, bound) for v, at in zip(own, distinct) if v.is_Dummy})
+
+    def _integral(self, node: sp.Integral, bound: Bound) -> sp.Expr:
+        *inner_limits, limit = node.limits
+        if len(limit) != 3:
+            raise ProblemError(f"{node} needs both limits, as in Integral(f, (s, 0, t)).")
+        if limit.has(sp.oo, -sp.oo):
+            raise ProblemError(f"{node}: integrals over infinite spans are not supported.")
+        variable, low, high = limit
+        body = sp.Integral(node.function, *inner_limits) if inner_limits else node.function
+        inner, (own,) = self._inside(body, [variable], bound)
+        fresh = sp.Dummy(variable.name, real=True)
+        ends = self(low, bound), self(high, bound)
+        inner = inner.xreplace({own: fresh})
+        _refuse_singular_kernel(node, inner, fresh, ends)
+        return sp.Integral(inner, (fresh, *ends))
+
+
+def _written_out(node: sp.Sum) -> sp.Expr:
+    *inner_limits, (index, low, high) = node.limits
+    if not (low.is_Integer and high.is_Integer and high - low < MAX_SUMMANDS):
+        raise ProblemError(f"{node}: a Sum needs whole-number limits, under {MAX_SUMMANDS:,} apart.")
+    body = sp.Sum(node.function, *inner_limits) if inner_limits else node.function
+    return sp.Add(*(body.subs(index, k) for k in range(low, high + 1)))
+
+
+def _refuse_singular_kernel(
+    node: sp.Integral, inner: sp.Expr, variable: sp.Symbol, ends: Sequence[sp.Expr]
+) -> None:
+    if inner.has(sp.DiracDelta):
+        raise ProblemError(f"{node}: DiracDelta in an integral is not supported; use u(a) instead.")
+    poles = [p.base for p in inner.atoms(sp.Pow) if p.exp.is_negative and not p.exp.is_Integer]
+    for base in (*poles, *(logarithm.args[0] for logarithm in inner.atoms(sp.log))):
+        if any(base.xreplace({variable: end}) == 0 for end in ends):
+            raise ProblemError(
+                f"{node} is singular at a limit. Singular kernels, and with them fractional "
+                "derivatives, are not supported; try a change of variable."
+            )

@@ -1,0 +1,126 @@
+"""A compiled problem: real fields, and named terms over probes of them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.nodes import Probe
+from engine.geometry.places import Place
+from engine.geometry.region import Region
+
+Role = Literal["solved", "flux", "inferred", "constant"]
+
+
+class Field(NamedTuple):
+    """One real output of a network. A complex function has two; a constant has no axes."""
+
+    name: str
+    axes: tuple[int, ...]
+    role: Role
+    experiment: str = ""
+    bounds: tuple[float, float] = (-np.inf, np.inf)
+
+
+class Definition(NamedTuple):
+    """What a user's name stands for: a lowered body, in terms of its own variables."""
+
+    variables: tuple[sp.Symbol, ...]
+    body: sp.Expr
+
+
+class Spline(NamedTuple):
+    name: str
+    knots: np.ndarray
+    coefficients: np.ndarray  # [power, highest first; interval]
+
+
+@dataclass(eq=False)
+class Scope:
+    """All that is needed to turn a user's expression into numbers, given the networks."""
+
+    region: Region
+    fields: list[Field] = field(default_factory=list)
+    names: dict[str, Mapping[str, Definition]] = field(default_factory=dict)  # by experiment
+    values: dict[sp.Symbol, complex] = field(default_factory=dict)
+    tables: list[Spline] = field(default_factory=list)
+
+    @property
+    def coordinates(self) -> tuple[sp.Symbol, ...]:
+        return self.region.coordinates
+
+    @cached_property
+    def groups(self) -> list[list[int]]:
+        """The fields that share a network: those alike in axes, role and experiment."""
+        found: dict[object, list[int]] = {}
+        for index, f in enumerate(self.fields):
+            key = {"constant": (), "inferred": f.name}.get(f.role, (f.axes, f.experiment))
+            found.setdefault(key, []).append(index)
+        return list(found.values())
+
+    @cached_property
+    def slots(self) -> dict[int, tuple[int, int]]:
+        """The network and the output of each field."""
+        return {f: (g, k) for g, group in enumerate(self.groups) for k, f in enumerate(group)}
+
+    def leader(self, group: int) -> Field:
+        return self.fields[self.groups[group][0]]
+
+    def having(self, *roles: Role) -> list[int]:
+        return [index for index, f in enumerate(self.fields) if f.role in roles]
+
+    def probe(self, index: int, axis: int | None = None, order: int = 0) -> Probe:
+        """A field, or its derivative along one axis, at the coordinates themselves."""
+        axes = self.fields[index].axes
+        return Probe(index, [order * (a == axis) for a in axes], [self.coordinates[a] for a in axes])
+
+
+class Readings(NamedTuple):
+    observed: str
+    points: np.ndarray  # [reading, axis]
+    values: np.ndarray
+    sigma: np.ndarray | None  # None where it is to be estimated
+    left_out: int
+    robust: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    """Expressions that are to vanish at the points of some places, or at readings."""
+
+    name: str
+    kind: Literal["equation", "condition", "joint", "data"]
+    expressions: tuple[sp.Expr, ...]
+    axes: tuple[int, ...] = ()  # along which it varies
+    places: tuple[Place, ...] = (Place(),)
+    weight: float | None = None
+    readings: Readings | None = None
+    experiment: str = ""
+    stated: sp.Basic | None = None
+
+    @cached_property
+    def probes(self) -> set[Probe]:
+        return {probe for expression in self.expressions for probe in expression.atoms(Probe)}
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    scope: Scope
+    terms: tuple[Term, ...]
+    joints: dict[tuple[int, int], Term]  # by network and axis: what is continuous between pieces
+    orders: np.ndarray  # [field, axis]: the highest derivative in the equations
+    periodic: tuple[int, ...]
+    cuts: list[np.ndarray]  # by axis: where pieces must end
+    switches: tuple[sp.Expr, ...]  # of the solution; the equations are not smooth at their zeros
+    guesses: dict[int, sp.Expr]
+    exact: dict[str, tuple[sp.Expr, sp.Expr]]  # by function: the network's, and the closed form
+
+    def of_kind(self, kind: str) -> list[Term]:
+        return [term for term in self.terms if term.kind == kind]
+
+    @property
+    def region(self) -> Region:
+        return self.scope.region

@@ -1,0 +1,210 @@
+"""Gives each name in a statement its meaning: a coordinate, a number, a table or fields."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import AppliedUndef
+
+from engine.compiler.lower import Lowering
+from engine.compiler.model import Definition, Field, Role, Scope, Spline
+from engine.compiler.nodes import Lookup, Probe, real
+from engine.compiler.program import number
+from engine.errors import ProblemError
+from engine.geometry.region import Region
+from engine.statement import checks
+from engine.statement.columns import read_columns
+from engine.statement.declarations import Experiment, Unknown
+from engine.statement.mathematics import name_of, residuals
+from engine.statement.measurements import Table
+from engine.statement.problem import Problem
+
+
+def bind_names(problem: Problem) -> tuple[Scope, dict[int, sp.Expr]]:
+    """The scope of a problem, and the starting expression of each field that has one."""
+    coordinates = tuple(real(c.name) for c in problem.domain)
+    scope = Scope(Region(coordinates, np.zeros((len(coordinates), 2))))
+    guesses: dict[int, sp.Expr] = {}
+    for experiment, run in problem.runs().items():
+        names = _Names(problem, run, experiment, scope)
+        scope.names[experiment] = dict(names)
+        guesses |= names.guesses()
+    regions = [_region(problem, scope, Lowering(n, coordinates)) for n in scope.names.values()]
+    if any((r.box != regions[0].box).any() or r.shape != regions[0].shape for r in regions):
+        raise ProblemError("The experiments must share one domain; use the longest span for all.")
+    scope.region = regions[0]
+    return scope, guesses
+
+
+def _region(problem: Problem, scope: Scope, lower: Lowering) -> Region:
+    box = []
+    for c, ends in problem.domain.items():
+        box.append([number(lower(end), scope, f"An end of the domain of {c}") for end in ends])
+        if not all(end.is_number for end in ends):
+            checks.check_span(c, *map(sp.Float, box[-1]))
+    shape = sp.true if problem.region is None else geometric(lower(problem.region), scope, "region")
+    return replace(scope.region, box=np.array(box), shape=shape)
+
+
+def geometric(shape: sp.Basic, scope: Scope, role: str) -> sp.Basic:
+    """A lowered relation of the coordinates alone, with the parameters' values put in."""
+    shape = shape.xreplace({symbol: sp.sympify(value) for symbol, value in scope.values.items()})
+    if shape.has(Probe, Lookup):
+        raise ProblemError(f"The {role} may depend only on coordinates and known parameters.")
+    return shape
+
+
+class _Names(Mapping[str, Definition]):
+    """The names of one experiment. Each is defined on first use, so any may refer to another."""
+
+    def __init__(self, problem: Problem, run: Experiment, experiment: str, scope: Scope) -> None:
+        self.scope, self.experiment = scope, experiment
+        self.axes = {c.name: axis for axis, c in enumerate(scope.coordinates)}
+        self.given = {name_of(key): (key, value) for key, value in run.parameters.items()}
+        self.functions = checks.signatures(problem.equations, run, list(self.axes))
+        self.inferred = _inferred(problem, run, self.functions)
+        own = problem.experiments[experiment].parameters if experiment else {}
+        self.shared = self.given.keys() - set(map(name_of, own))
+        stated = [c.relation for c in (*problem.equations, *run.conditions)]
+        stated += [value for _, value in self.given.values() if isinstance(value, sp.Basic)]
+        self.complex = any(expression.has(sp.I) for expression in stated)
+        self.lower = Lowering(self, scope.coordinates)
+        self._defined = {c.name: Definition((), c) for c in scope.coordinates}
+        self._all = dict.fromkeys([*self.axes, *self.functions, *self.given])
+        self._open: list[str] = []
+        self._fields: dict[str, list[int]] = {}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._all
+
+    def __getitem__(self, name: str) -> Definition:
+        if name not in self._defined:
+            if name in self._open:
+                cycle = " → ".join([*self._open[self._open.index(name) :], name])
+                raise ProblemError(f"Parameters are defined by each other: {cycle}.")
+            self._open.append(name)
+            self._defined[name] = self._define(name)
+            self._open.pop()
+        return self._defined[name]
+
+    def guesses(self) -> dict[int, sp.Expr]:
+        found = {}
+        for name, fields in self._fields.items():
+            unknown = self.given.get(name, (None, Unknown()))[1]
+            if unknown.guess is not None:
+                guess = self.lower(unknown.guess)
+                if name in self.inferred:
+                    guess = _unbounded(guess, *unknown.interval)
+                found |= dict(zip(fields, (sp.re(guess), sp.im(guess)) if fields[1:] else [guess]))
+        return found
+
+    def _define(self, name: str) -> Definition:
+        key, value = self.given.get(name, (None, Unknown()))
+        if isinstance(value, Unknown):
+            if name not in self.functions and not isinstance(key, sp.Symbol | str):
+                raise ProblemError(f"{key} is Unknown, but is in no equation or condition.")
+            return self._unknown(name, value)
+        if not isinstance(key, AppliedUndef | sp.Symbol | str):
+            raise ProblemError(f"parameters has the bare function {key}; write {key}(t) as the key.")
+        arguments = getattr(key, "args", ())
+        variables = tuple(sp.Dummy(getattr(a, "name", "s"), real=True) for a in arguments)
+        if isinstance(value, Table):
+            return self._table(name, value, arguments, variables)
+        if value.is_number and not variables:
+            symbol = real(self._label(name)) if value.is_real else sp.Symbol(self._label(name))
+            self.scope.values[symbol] = float(value) if value.is_real else complex(value)
+            return Definition((), symbol)
+        return Definition(variables, self.lower(value, dict(zip(arguments, variables))))
+
+    def _label(self, name: str, shared: bool = True) -> str:
+        plain = not self.experiment or (shared and name in self.shared)
+        return name if plain else f"{name}[{self.experiment}]"
+
+    def _unknown(self, name: str, unknown: Unknown) -> Definition:
+        role: Role = "constant"
+        if name in self.functions:
+            role = "inferred" if name in self.inferred else "solved"
+        axes = tuple(self.axes[c] for c in self.functions.get(name, ()))
+        label, fields = self._label(name, shared=role != "solved"), self.scope.fields
+        own = self.experiment if role == "solved" else ""
+        field = Field(label, tuple(sorted(axes)), role, own, unknown.interval)
+        if field not in fields:
+            fields += [field] * (1 + (self.complex and role == "solved"))
+        self._fields[name] = [index for index, f in enumerate(fields) if f == field]
+        body, *imaginary = map(self.scope.probe, self._fields[name])
+        body += sp.I * sum(imaginary)
+        if role == "inferred":
+            body = _bounded(body, *unknown.interval)
+        return Definition(tuple(self.scope.coordinates[axis] for axis in axes), body)
+
+    def _table(
+        self, name: str, table: Table, arguments: tuple[Any, ...], variables: tuple[sp.Dummy, ...]
+    ) -> Definition:
+        inputs = arguments or tuple(table.at) or self.scope.coordinates
+        if len(inputs) != 1 or len(table.at) > 1:
+            raise ProblemError(f"The Table for {name} must be a function of one variable.")
+        title = str(next(iter(table.at.values()), name_of(inputs[0])))
+        self.scope.tables.append(_spline(name, table, title))
+        argument = variables[0] if variables else self.lower(real(name_of(inputs[0])))
+        return Definition(variables, Lookup(len(self.scope.tables) - 1, 0, argument))
+
+
+def _inferred(problem: Problem, run: Experiment, functions: Mapping[str, Any]) -> set[str]:
+    """The Unknown functions that no equation is left for: those differentiated least."""
+    equations = [e for equation in problem.equations for e in residuals(equation.relation)]
+    spare = len(functions) - len(equations)
+    if spare <= 0:
+        return set()
+    marked = [name for name in map(name_of, run.parameters) if name in functions]
+    if len(marked) < spare:
+        raise ProblemError(
+            f"There are {len(functions)} functions ({', '.join(functions)}) and only "
+            f"{len(equations)} equation(s). Add an equation, give a known function in parameters, "
+            "or infer one from data with parameters={f: Unknown()}."
+        )
+    derivatives = {d for equation in equations for d in equation.atoms(sp.Derivative)}
+
+    def order(name: str) -> int:
+        own = (d for d in derivatives if getattr(d.expr, "name", None) == name)
+        return max((d.derivative_count for d in own), default=0)
+
+    return set(sorted(marked, key=order)[:spare])
+
+
+def _bounded(z: sp.Expr, low: float, high: float) -> sp.Expr:
+    """A function within bounds, from a network output that is free."""
+    if np.isfinite(low) and np.isfinite(high):
+        return low + (high - low) * (1 + sp.tanh(z)) / 2
+    return low + sp.exp(z) if np.isfinite(low) else high - sp.exp(z) if np.isfinite(high) else z
+
+
+def _unbounded(k: sp.Expr, low: float, high: float) -> sp.Expr:
+    if np.isfinite(low) and np.isfinite(high):
+        return sp.atanh(2 * (k - low) / (high - low) - 1)
+    return sp.log(k - low) if np.isfinite(low) else sp.log(high - k) if np.isfinite(high) else k
+
+
+def _spline(name: str, table: Table, title: str) -> Spline:
+    found = read_columns(table.source, [title, table.column or name])
+    x, y = found.values[title], found.values[table.column or name]
+    x, y = np.unique(np.stack([x, y])[:, ~np.isnan(x + y)], axis=1)
+    if len(x) < 2 or not np.diff(x).all():
+        fault = f"two values at {title} = {x[np.diff(x).argmin()]:g}" if len(x) > 1 else "one row"
+        raise ProblemError(
+            f"The Table for {name} has {fault}. Give one value a point, at two points or more; "
+            "for steps, use interpolation='previous'."
+        )
+    if table.interpolation == "cubic":
+        from scipy.interpolate import CubicSpline
+
+        return Spline(name, x, CubicSpline(name, x, y).c)
+    rows = [np.diff(y) / np.diff(x), y[:-1]] if table.interpolation == "linear" else [y[:-1]]
+    return Spline(name, x, np.stack(rows))

@@ -1,0 +1,81 @@
+"""The SymPy nodes that exist only after lowering. Each knows its own derivative."""
+
+from functools import cache
+from typing import Any
+
+import sympy as sp
+
+
+class Probe(sp.Expr):
+    """One derivative of one real network output, at a point: Probe(field, orders, where).
+
+    It stands in for u(x, t), u(0, t), a `Subs` and an unknown constant alike. Being real, and
+    opaque to SymPy, it survives the substitutions and derivatives that damage those.
+    """
+
+    is_real = True
+    is_commutative = True
+
+    def __new__(cls, field: Any, orders: Any, where: Any) -> "Probe":
+        return super().__new__(cls, sp.Integer(field), sp.Tuple(*orders), sp.Tuple(*where))
+
+    @property
+    def field(self) -> int:
+        return int(self.args[0])
+
+    @property
+    def orders(self) -> tuple[int, ...]:
+        return tuple(map(int, self.args[1]))
+
+    @property
+    def where(self) -> tuple[sp.Expr, ...]:
+        return tuple(self.args[2])
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        total = sp.S.Zero
+        for k, argument in enumerate(self.where):
+            if argument.has(symbol):
+                orders = [order + (j == k) for j, order in enumerate(self.orders)]
+                slope = 1 if argument == symbol else argument.diff(symbol)
+                total += slope * Probe(self.field, orders, self.where)
+        return total
+
+
+class Lookup(sp.Expr):
+    """A derivative of a table's piecewise polynomial: Lookup(table, order, argument)."""
+
+    is_real = True
+    is_commutative = True
+
+    def __new__(cls, table: Any, order: Any, argument: Any) -> "Lookup":
+        return super().__new__(cls, sp.Integer(table), sp.Integer(order), argument)
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        table, order, argument = self.args
+        return argument.diff(symbol) * Lookup(table, order + 1, argument)
+
+
+class Impulse(sp.Function):
+    """The part of d/dx of a known function that sits at its jumps: Impulse(function, x)."""
+
+    nargs = 2
+
+
+class Part(sp.Function):
+    """Part(z, 0) and Part(z, 1) are re(z) and im(z), without SymPy expanding z."""
+
+    is_real = True
+
+    def _eval_derivative(self, symbol: sp.Symbol) -> sp.Expr:
+        slope = self.args[0].diff(symbol)
+        return Part(slope, self.args[1]) if slope != 0 else slope
+
+
+def real(name: str) -> sp.Symbol:
+    return sp.Symbol(name, real=True)
+
+
+@cache
+def column(role: str, axis: int = 0) -> sp.Dummy:
+    """A value that comes with each point: a `reading`, a `normal`, or the side of a joint."""
+    return sp.Dummy(f"{role}{axis}", real=True)

@@ -1,0 +1,162 @@
+"""The compiler: from a statement to a model, one pass after another."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler import breaks, posedness
+from engine.compiler.joints import joints
+from engine.compiler.locate import free_axes, locate
+from engine.compiler.lower import Lowering, pointwise_derivative
+from engine.compiler.model import Field, Model, Scope, Term
+from engine.compiler.names import bind_names
+from engine.compiler.nodes import Impulse, Part, Probe, column
+from engine.compiler.readings import data_terms
+from engine.errors import ProblemError
+from engine.statement.declarations import Condition
+from engine.statement.mathematics import name_of, residuals
+from engine.statement.problem import Problem
+
+
+def compile_problem(problem: Problem) -> Model:
+    scope, guesses = bind_names(problem)
+    axes = {c.name: axis for axis, c in enumerate(scope.coordinates)}
+    periodic = tuple(axes[name_of(c)] for c in problem.periodic)
+    terms: list[Term] = []
+    exact = {}
+    for experiment, run in problem.runs().items():
+        lower = Lowering(scope.names[experiment], scope.coordinates)
+        own = [*_equations(problem.equations, scope, experiment)]
+        own += _conditions(run.conditions, lower, scope, periodic)
+        own += [term for data in run.data for term in data_terms(data, lower, scope, experiment)]
+        suffix = f"[{experiment}]" if experiment else ""
+        terms += [replace(t, name=t.name + suffix, experiment=experiment) for t in own]
+        for key, form in problem.exact.items():
+            exact[name_of(key) + suffix] = lower.names[name_of(key)].body, lower(form)
+    terms = _named_apart(terms)
+    equations = [term for term in terms if term.kind == "equation"]
+    orders = _orders(equations, scope)
+    stated = [e for term in terms if term.kind != "data" for e in term.expressions]
+    switches = (s for term in equations for e in term.expressions for s in breaks.switches(e))
+    model = Model(
+        scope=scope,
+        terms=tuple(terms),
+        joints=joints(equations, orders, scope),
+        orders=orders,
+        periodic=periodic,
+        cuts=[breaks.find_cuts(stated, scope, axis) for axis in axes.values()],
+        switches=tuple(s for s in dict.fromkeys(switches) if s.has(Probe) and not s.has(sp.I)),
+        guesses=guesses,
+        exact=exact,
+    )
+    posedness.check(model)
+    return model
+
+
+def _equations(equations: Sequence[Condition], scope: Scope, experiment: str) -> Iterator[Term]:
+    fluxes = _Fluxes(scope, experiment)
+    lower = Lowering(scope.names[experiment], scope.coordinates, fluxes.differentiate)
+    for name, equation in _numbered(equations, "equation"):
+        lowered = [lower(residual) for residual in residuals(equation.relation)]
+        if any(e.has(column("normal", a)) for e in lowered for a in range(len(scope.coordinates))):
+            raise ProblemError(f"{name} has a normal_derivative, which only a condition may.")
+        expressions = _real_parts(lowered + fluxes.take_definitions(), scope)
+        axes = free_axes(expressions, scope)
+        yield Term(
+            name, "equation", tuple(expressions), axes, weight=equation.weight, stated=equation.relation
+        )
+
+
+def _conditions(
+    conditions: Sequence[Condition], lower: Lowering, scope: Scope, periodic: tuple[int, ...]
+) -> Iterator[Term]:
+    for name, condition in _numbered(conditions, "condition"):
+        lowered = [lower(residual) for residual in residuals(condition.relation)]
+        lowered, places = locate(condition, lowered, lower, scope, periodic)
+        shapes = [s for p in places for s in (p.surface, p.where) if s is not None]
+        axes = free_axes(lowered + shapes, scope)
+        expressions = tuple(_real_parts(lowered, scope))
+        yield Term(
+            name, "condition", expressions, axes, places, condition.weight, stated=condition.relation
+        )
+
+
+def _numbered(items: Sequence[Condition], kind: str) -> list[tuple[str, Condition]]:
+    return [
+        (item.name or (f"{kind} {k}" if len(items) > 1 else kind), item)
+        for k, item in enumerate(items, 1)
+    ]
+
+
+def _named_apart(terms: list[Term]) -> list[Term]:
+    """Data terms that share a name are numbered; other terms must not share one."""
+    counts, seen = Counter(term.name for term in terms), Counter[str]()
+    for k, term in enumerate(terms):
+        if term.name in ("total", "continuity") or (counts[term.name] > 1 and term.kind != "data"):
+            raise ProblemError(f"The name {term.name!r} is taken; give each term its own.")
+        if counts[term.name] > 1:
+            seen[term.name] += 1
+            terms[k] = replace(term, name=f"{term.name} {seen[term.name]}")
+    return terms
+
+
+def is_complex(expression: sp.Expr, scope: Scope) -> bool:
+    if isinstance(expression, sp.Abs | sp.re | sp.im | sp.arg):
+        return False
+    if expression is sp.I or isinstance(scope.values.get(expression), complex):
+        return True
+    return any(is_complex(argument, scope) for argument in expression.args)
+
+
+def _real_parts(expressions: list[sp.Expr], scope: Scope) -> list[sp.Expr]:
+    return [
+        part
+        for e in expressions
+        for part in ((Part(e, 0), Part(e, 1)) if is_complex(e, scope) else (e,))
+    ]
+
+
+def _orders(equations: list[Term], scope: Scope) -> np.ndarray:
+    orders = np.zeros((len(scope.fields), len(scope.coordinates)), int)
+    for probe in (probe for term in equations for probe in term.probes):
+        for axis, order in zip(scope.fields[probe.field].axes, probe.orders):
+            orders[probe.field, axis] = max(orders[probe.field, axis], order)
+    return orders
+
+
+class _Fluxes:
+    """Differentiates across jumps, which SymPy would drop.
+
+    A jumping expression of the solution, such as k u′, becomes a field of its own, and so is
+    continuous from piece to piece. A jumping known function leaves an impulse.
+    """
+
+    def __init__(self, scope: Scope, experiment: str) -> None:
+        self.scope, self.experiment = scope, experiment
+        self.definitions: list[sp.Expr] = []
+
+    def differentiate(self, inner: sp.Expr, variable: sp.Symbol) -> sp.Expr:
+        scope = self.scope
+        if inner.has(Impulse, sp.DiracDelta):
+            raise ProblemError("The derivative of an impulse is not supported; smooth the step.")
+        if variable not in scope.coordinates or not breaks.jumps(
+            inner, scope, scope.coordinates.index(variable)
+        ):
+            return pointwise_derivative(inner, variable)
+        if not any(probe.has(variable) for probe in inner.atoms(Probe)):
+            return pointwise_derivative(inner, variable) + Impulse(inner, variable)
+        parts = 1 + is_complex(inner, scope)
+        name = f"flux {len(scope.having('flux')) + 1}"
+        like = max((scope.fields[p.field].axes for p in inner.atoms(Probe)), key=len)
+        axes = tuple(sorted({*like, *free_axes([inner], scope)}))
+        scope.fields += [Field(name, axes, "flux", self.experiment)] * parts
+        flux = sum(sp.I**k * scope.probe(len(scope.fields) - parts + k) for k in range(parts))
+        self.definitions.append(flux - inner)
+        return flux.diff(variable)
+
+    def take_definitions(self) -> list[sp.Expr]:
+        taken, self.definitions = self.definitions, []
+        return taken

@@ -1,0 +1,136 @@
+"""Refuses what is plainly ill-posed. Subtler cases are left to the linearisation."""
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.breaks import jumps, switches
+from engine.compiler.joints import coefficient
+from engine.compiler.model import Model, Term
+from engine.compiler.nodes import Lookup, Probe
+from engine.compiler.program import Program
+from engine.errors import ProblemError
+from engine.geometry.places import survey
+
+
+def check(model: Model) -> None:
+    scope, region = model.scope, model.region
+    axes = tuple(range(len(scope.coordinates)))
+    if region.levels and not survey(region, region.shape, region.box[None], axes)[1].any():
+        raise ProblemError(f"The region {region.shape} is empty within the domain.")
+    used = {probe.field for term in model.terms for probe in term.probes}
+    for index in set(scope.having("constant")) - used:
+        name = scope.fields[index].name
+        raise ProblemError(f"{name} is Unknown, but no equation, condition or reading uses it.")
+    for term in model.terms:
+        _probes_are_supported(term, model)
+        _tables_cover(term, model)
+    for term in model.of_kind("equation"):
+        _leading_coefficients_are_continuous(term, model)
+    if len(axes) == 1 and not model.of_kind("data") and missing_conditions(model) > 0:
+        _conditions_suffice(model)
+
+
+def missing_conditions(model: Model) -> int:
+    """How many more conditions a regular ODE of this order would need."""
+    given = sum(len(term.expressions) * len(term.places) for term in model.of_kind("condition"))
+    free = 0 if model.periodic else model.orders[model.scope.having("solved", "flux")].sum()
+    return int(free + len(model.scope.having("constant")) - given)
+
+
+def _probes_are_supported(term: Term, model: Model) -> None:
+    scope = model.scope
+    if not term.probes:
+        raise ProblemError(
+            f"{term.name}, {term.stated}, holds nothing to solve for. If SymPy dropped a derivative "
+            "such as u(0).diff(t), write Condition(u(t).diff(t), at={t: 0})."
+        )
+    for expression in term.expressions:
+        places = [argument for probe in expression.atoms(Probe) for argument in probe.where]
+        places += [end for i in expression.atoms(sp.Integral) for end in i.limits[0][1:]]
+        if any(place.has(Probe) for place in places):
+            raise ProblemError(
+                f"{term.name} looks at a point that depends on an unknown. That is not supported; "
+                "rescale the coordinate so that the point is fixed."
+            )
+        if term.kind != "equation" and expression.has(sp.DiracDelta):
+            raise ProblemError(f"{term.name} holds a DiracDelta, which only equations may.")
+        steps = expression.atoms(sp.Rel, sp.Heaviside, sp.sign)
+        for switch in (s for step in steps for s in switches(step) if s.has(*scope.coordinates)):
+            roles = {scope.fields[probe.field].role for probe in switch.atoms(Probe)}
+            if roles == {"constant"}:
+                raise ProblemError(
+                    f"{term.name} has a step at an unknown place, which is not supported. Smooth "
+                    "it, as in (1 + tanh((t - t0)/width))/2."
+                )
+
+
+def _tables_cover(term: Term, model: Model) -> None:
+    scope = model.scope
+    for lookup in (lookup for e in term.expressions for lookup in e.atoms(Lookup)):
+        table, argument = scope.tables[int(lookup.args[0])], lookup.args[2]
+        if term.kind == "equation" and argument in scope.coordinates:
+            ends = scope.region.box[scope.coordinates.index(argument)]
+            if np.isnan(Program([lookup], scope).numbers({argument: ends})[0]).any():
+                raise ProblemError(
+                    f"The Table for {table.name} covers [{table.knots[0]:g}, {table.knots[-1]:g}], "
+                    f"less than the domain of {argument}, [{ends[0]:g}, {ends[1]:g}]."
+                )
+
+
+def _leading_coefficients_are_continuous(term: Term, model: Model) -> None:
+    """(k*u.diff(x)).diff(x) and k*u.diff(x, 2) look the same once SymPy has dropped k's jump."""
+    scope = model.scope
+    places = [place for condition in model.of_kind("condition") for place in condition.places]
+    for axis, x in enumerate(scope.coordinates):
+        values = {value for place in places for a, value in place.fixed if a == axis}
+        if len(values) == 1 or not (values or axis in model.periodic or len(scope.coordinates) > 1):
+            continue
+        for expression in (e for e in term.expressions if jumps(e, scope, axis)):
+            for index in np.flatnonzero(model.orders[:, axis] >= 2):
+                leading = scope.probe(index, axis, model.orders[index, axis])
+                if jumps(coefficient(expression, leading), scope, axis):
+                    name = scope.fields[index].name
+                    raise ProblemError(
+                        f"In {term.name}, the coefficient of the highest derivative of {name} jumps, "
+                        f"so what is continuous there is ambiguous. For a continuous flux write "
+                        f"Derivative(k*{name}.diff({x}), {x}), which SymPy leaves whole; for a "
+                        "continuous slope, divide the equation by k."
+                    )
+
+
+def _conditions_suffice(model: Model) -> None:
+    scope = model.scope
+    fields = scope.having("solved", "flux")
+    leading = [scope.probe(index, 0, model.orders[index, 0]) for index in fields]
+    program = Program([e for term in model.of_kind("equation") for e in term.expressions], scope)
+    local = all(item.is_Symbol or _is_local(item, model) for item in program.inputs)
+    if local and not model.periodic and _is_regular(program, leading, model):
+        given = sum(len(t.expressions) * len(t.places) for t in model.of_kind("condition"))
+        orders = ", ".join(
+            f"{scope.fields[i].name} has order {model.orders[i, 0]}" for i in fields if model.orders[i, 0]
+        )
+        constants = " and each Unknown constant needs one" if scope.having("constant") else ""
+        raise ProblemError(
+            f"The problem has {given} condition(s) and needs {given + missing_conditions(model)}: "
+            f"{orders}{constants}. Add an initial or boundary condition, or data."
+        )
+
+
+def _is_local(item: sp.Expr, model: Model) -> bool:
+    return isinstance(item, Probe) and set(item.where) <= set(model.scope.coordinates)
+
+
+def _is_regular(program: Program, leading: list[Probe], model: Model) -> bool:
+    """Whether the equations give the highest derivatives, finitely, at both ends and between."""
+    rng, grid = np.random.default_rng(0), np.linspace(*model.region.box[0], 17)
+    columns = {item: np.full(len(grid), rng.uniform(1, 2)) for item in program.inputs}
+    slopes = program.numbers(columns | {model.scope.coordinates[0]: grid}, slopes=True)
+    matrix = np.zeros((len(grid), program.size, len(leading)))
+    for (row, k), slope in zip(program.pattern, slopes):
+        if program.inputs[k] in leading:
+            matrix[:, row, leading.index(program.inputs[k])] = slope
+    if not np.isfinite(slopes).all():
+        return False
+    matrix /= abs(matrix).max(axis=(0, 2), keepdims=True) + 1e-300
+    matrix /= abs(matrix).max(axis=(0, 1), keepdims=True) + 1e-300
+    return bool((np.linalg.matrix_rank(matrix, tol=1e-12) == len(leading)).all())

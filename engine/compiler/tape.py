@@ -1,0 +1,73 @@
+"""A straight-line list of torch operations, each recorded once and with its slopes.
+
+A node is a register number. Recording an operation that is already there returns its node, so
+common subexpressions are shared; operations on constants alone are done at once.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import reduce
+
+import torch
+from torch import Tensor
+
+Slopes = dict[int, int]  # the node of the derivative, by the node of the input
+
+
+def constant_tensor(value: complex) -> Tensor:
+    if isinstance(value, bool):
+        return torch.tensor(value, device="cpu")
+    if value.imag:
+        return torch.tensor(value, dtype=torch.complex128, device="cpu")
+    return torch.tensor(value.real, dtype=torch.float64, device="cpu")
+
+
+class Tape:
+    def __init__(self) -> None:
+        self.constants: list[Tensor | None] = []  # by node
+        self.steps: dict[int, tuple[Callable[..., Tensor], tuple[int, ...]]] = {}
+        self._nodes: dict[Hashable, int] = {}
+        self.zero, self.one = self.constant(0.0), self.constant(1.0)
+
+    def register(self, value: Tensor | None = None) -> int:
+        self.constants.append(value)
+        return len(self.constants) - 1
+
+    def constant(self, value: complex) -> int:
+        key = (isinstance(value, bool), value)
+        if key not in self._nodes:
+            self._nodes[key] = self.register(constant_tensor(value))
+        return self._nodes[key]
+
+    def is_constant(self, node: int) -> bool:
+        return self.constants[node] is not None
+
+    def apply(self, function: Callable[..., Tensor], *args: int) -> int:
+        key = (function, args)
+        if key not in self._nodes:
+            if all(map(self.is_constant, args)):
+                self._nodes[key] = self.constant(function(*(self.constants[a] for a in args)).item())
+            else:
+                self._nodes[key] = node = self.register()
+                self.steps[node] = key
+        return self._nodes[key]
+
+    def add(self, *nodes: int) -> int:
+        return self._fold(torch.add, nodes, self.zero)
+
+    def multiply(self, *nodes: int) -> int:
+        return self.zero if self.zero in nodes else self._fold(torch.mul, nodes, self.one)
+
+    def _fold(self, function: Callable[..., Tensor], nodes: tuple[int, ...], neutral: int) -> int:
+        def step(left: int, right: int) -> int:
+            return right if left == neutral else self.apply(function, left, right)
+
+        constants_first = sorted(nodes, key=lambda node: not self.is_constant(node))
+        return reduce(step, (node for node in constants_first if node != neutral), neutral)
+
+    def needed(self, outputs: list[int]) -> set[int]:
+        """The nodes that the outputs depend on, themselves included."""
+        found = set(outputs)
+        for node in reversed(self.steps):
+            if node in found:
+                found.update(self.steps[node][1])
+        return found

@@ -1,0 +1,28 @@
+"""The two ways in which a solve ends without an answer."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, Literal
+
+Reason = Literal["time", "stalled", "diverged", "sensitive", "not-unique"]
+
+
+class ProblemError(ValueError):
+    """The statement, settings or data are wrong. The message names the culprit and the mend."""
+
+
+class NotConverged(RuntimeError):
+    """The tolerance was not reached. `reason` says why; `solution` is the best one found."""
+
+    def __init__(self, message: str, reason: Reason = "stalled", solution: Any = None) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.solution = solution
+
+
+def choices(given: str, valid: Iterable[str]) -> str:
+    """The sentence that follows "no such name": the nearest valid name, then all of them."""
+    names = sorted(valid)
+    nearest = get_close_matches(given, names, n=1)
+    guess = f"Did you mean {nearest[0]}? " if nearest else ""
+    return f"{guess}The choices are: {', '.join(names)}." if names else "There are none."

@@ -1,0 +1,1 @@
+"""Boxes, regions and their boundaries: membership, points, normals and quadrature."""

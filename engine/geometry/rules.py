@@ -1,0 +1,63 @@
+"""Points in the unit box, with weights that sum to one."""
+
+from functools import lru_cache, reduce
+from math import prod
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.polynomial import legendre
+
+Spacing = Literal["gauss", "radau", "radau-reversed", "even", "random"]
+
+# Radau's last point is moved this far inside, off any jump or singular coefficient at the edge.
+# It still damps stiff components, and the error at the edge stays far below that inside.
+RADAU_INSET = 1e-6
+
+
+class Rule(NamedTuple):
+    counts: tuple[int, ...]
+    spacing: Spacing = "gauss"
+    most: int = 2**62  # where the grid would be larger, scatter this many points instead
+    seed: int = 0
+
+    def along(self, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+        """Points [point, axis] and weights; they lie at 0 on the axes that are not listed."""
+        return _points(self, axes)
+
+
+@lru_cache(maxsize=256)
+def line(count: int, spacing: Spacing = "gauss") -> tuple[np.ndarray, np.ndarray]:
+    if spacing == "even":
+        return np.linspace(0, 1, count), np.full(count, 1 / count)
+    if spacing == "gauss":
+        nodes, weights = legendre.leggauss(count)
+        return (nodes + 1) / 2, weights / 2
+    if spacing == "radau-reversed":
+        nodes, weights = line(count, "radau")
+        return 1 - nodes, weights
+    previous, last = np.eye(count + 1)[-2:]
+    nodes = np.sort(legendre.legroots(last - previous).real)
+    weights = (1 + nodes) / (count * legendre.legval(nodes, previous)) ** 2
+    return np.minimum((nodes + 1) / 2, 1 - RADAU_INSET), weights / 2
+
+
+@lru_cache(maxsize=64)
+def _points(rule: Rule, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    size = prod(rule.counts[axis] for axis in axes)
+    points = np.zeros((min(size, rule.most), len(rule.counts)))
+    if size <= rule.most and rule.spacing != "random":
+        lines = [line(rule.counts[axis], rule.spacing) for axis in axes]
+        for axis, nodes in zip(axes, np.meshgrid(*(n for n, _ in lines), indexing="ij")):
+            points[:, axis] = nodes.ravel()
+        return points, reduce(np.multiply.outer, (w for _, w in lines), np.ones(1)).ravel()
+    scattered = np.random.default_rng(rule.seed).random((len(points), len(axes)))
+    if rule.spacing == "gauss":  # crowd towards the edges, as Gauss points do
+        scattered = np.sin(np.pi / 2 * scattered) ** 2
+    points[:, axes] = scattered
+    return points, np.full(len(points), 1 / len(points))
+
+
+def spread(cells: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """Map points of the unit box into every cell: [cell, point, axis]."""
+    low, high = cells[:, None, :, 0], cells[:, None, :, 1]
+    return low + (high - low) * unit

@@ -1,0 +1,1 @@
+"""Networks that return their outputs and input derivatives, and programs run on them."""

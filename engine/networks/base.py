@@ -1,0 +1,89 @@
+"""What training and evaluation ask of a network."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.geometry.mesh import Mesh
+
+Channels = tuple[tuple[int, ...], ...]  # which derivatives: an order for each input
+
+
+class Network(ABC):
+    """An immutable function in pieces. Its points come in blocks that each lie in one piece."""
+
+    mesh: Mesh
+    weights: Tensor
+    #: Whether the outputs are linear in the weights being trained.
+    linear: bool
+
+    @property
+    @abstractmethod
+    def outputs(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def width(self) -> int:
+        """How many weights of each piece are being trained."""
+
+    @property
+    @abstractmethod
+    def detail(self) -> int:
+        """How many Gauss points integrate it well across a piece."""
+
+    @abstractmethod
+    def prepare(self, points: np.ndarray, pieces: np.ndarray, channels: Channels) -> Any:
+        """The work on points [block, point, axis] that does not change with the weights."""
+
+    @abstractmethod
+    def derivatives(self, prepared: Any) -> Tensor:
+        """[block, point, channel, output]"""
+
+    @abstractmethod
+    def jacobian(self, prepared: Any, slopes: Tensor) -> Tensor:
+        """From slopes [block, point, row, output, channel] to [block, point × row, weight]."""
+
+    @abstractmethod
+    def moved(self, step: Tensor) -> Self:
+        """A copy with step [piece, weight] added."""
+
+    def __call__(self, points: np.ndarray, pieces: np.ndarray | None = None) -> np.ndarray:
+        """Values [point, output] at points [point, axis]."""
+        pieces = self.mesh.locate(points) if pieces is None else pieces
+        take, _ = in_blocks(pieces)
+        table = self.derivatives(self.prepare(points[take], pieces[take[:, 0]], ((0,) * points.shape[1],)))
+        values = np.empty((len(points), self.outputs))
+        values[take] = host(table[:, :, 0])
+        return values
+
+
+# Longer blocks gain no speed, and make the padding of the last one cost more.
+BLOCK = 2048
+
+
+def in_blocks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Indices [block, slot] that share a key within each block, and which slots are not padding."""
+    if len(keys) <= BLOCK and (keys == keys[0]).all():
+        return np.arange(len(keys))[None], np.ones((1, len(keys)), bool)
+    order = np.argsort(keys, kind="stable")
+    starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+    counts = np.diff(starts, append=len(keys))
+    size = min(counts.max(), int(1.5 * counts.mean()), BLOCK)
+    blocks = -(-counts // size)
+    within = np.arange(blocks.sum()) - (blocks.cumsum() - blocks).repeat(blocks)
+    slots = within[:, None] * size + np.arange(size)
+    used = slots < counts.repeat(blocks)[:, None]
+    return order[starts.repeat(blocks)[:, None] + slots * used], used
+
+
+def placed(array: np.ndarray, like: Tensor) -> Tensor:
+    """An array on the device of `like`, and in its precision unless it holds indices."""
+    tensor = torch.from_numpy(np.require(array, requirements="CW"))
+    return tensor.to(like) if array.dtype.kind == "f" else tensor.to(like.device)
+
+
+def host(tensor: Tensor) -> np.ndarray:
+    return tensor.numpy(force=True)

@@ -1,0 +1,259 @@
+"""A program run on networks at a set of points: its values, and their Jacobian by the weights.
+
+Points are sorted into blocks in which each probe stays within one piece, so the Jacobian is a
+list of dense blocks. An integral is a batch of its own, at the nodes of a quadrature.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor
+
+from engine.compiler.breaks import integral_axis
+from engine.errors import ProblemError
+from engine.geometry.rules import line
+from engine.networks.base import Network, host, in_blocks, placed
+from engine.networks.plan import Integration, Plan, Tap, Where
+
+Networks = Sequence[Network]
+
+# In sizing terms, a function is taken to change by its own size over this share of a piece.
+VARIATION = 1 / 4
+
+
+@dataclass
+class Sites:
+    count: int
+    columns: Mapping[sp.Expr, np.ndarray]  # the value of each coordinate or column at each point
+    #: For points on an edge: which piece a probe, by network and `where`, is to look at.
+    pieces: Mapping[tuple[int, Where], np.ndarray] = field(default_factory=dict)
+    #: Probes that look at a finished network instead of the one being trained.
+    finished: Mapping[tuple[int, Where], Network] = field(default_factory=dict)
+
+
+class State(NamedTuple):
+    values: Tensor  # [block, point, row]
+    slopes: Tensor  # [block, point, slope]
+    inner: list["State"]
+
+
+class Link(NamedTuple):
+    """The derivatives of each block's rows by the weights of one piece of a network."""
+
+    group: int
+    pieces: np.ndarray  # [block]
+    matrix: Tensor  # [block, point × row, weight]
+
+
+class Batch:
+    def __init__(
+        self,
+        plan: Plan,
+        networks: Networks,
+        sites: Sites,
+        cuts: Sequence[np.ndarray] = (),
+        density: int = 1,
+    ) -> None:
+        self.plan, self.like = plan, networks[0].weights
+        found, keys = [], np.zeros(sites.count, int)
+        for tap in plan.taps:
+            network = sites.finished.get(tap[:2], networks[tap.group])
+            points = _positions(tap, sites, plan)
+            pieces = sites.pieces.get(tap[:2])
+            pieces = network.mesh.locate(points) if pieces is None else pieces
+            found.append((tap, network, points, pieces))
+            keys = keys * len(network.mesh) + pieces
+            if len(found) > 2:  # keep the combined key small
+                keys = np.unique(keys, return_inverse=True)[1]
+        #: The site in each [block, point], and whether it is real or padding.
+        self.take, self.used = in_blocks(keys)
+        self._zeros = self.like.new_zeros(self.take.shape)
+        self._inputs = [self._zeros] * len(plan.program.inputs)
+        for k, symbol in plan.columns:
+            self._inputs[k] = placed(sites.columns[symbol][self.take], self.like)
+        self.taps = []
+        for tap, network, points, pieces in found:
+            prepared = network.prepare(points[self.take], pieces[self.take[:, 0]], tap.channels)
+            if tap[:2] in sites.finished:
+                _fetch(tap, network.derivatives(prepared), self._inputs)
+            else:
+                self.taps.append((tap, prepared, pieces[self.take[:, 0]]))
+        self._integrals = [
+            _Quadrature(i, networks, sites, self.take, cuts, density) for i in plan.integrals
+        ]
+
+    def evaluate(self, networks: Networks, slopes: bool = True) -> State:
+        """The values are differentiable by the weights, for optimizers that use autograd."""
+        inputs = list(self._inputs)
+        for tap, prepared, _ in self.taps:
+            _fetch(tap, networks[tap.group].derivatives(prepared), inputs)
+        inner = [integral.batch.evaluate(networks, slopes) for integral in self._integrals]
+        for integral, state in zip(self._integrals, inner):
+            inputs[integral.spec.input] = integral.total(state)
+        tracked = torch.is_grad_enabled() and slopes
+        plain = [value.detach() for value in inputs] if tracked else inputs
+        outputs, partials = self.plan.program(plain, self.like, slopes)
+        values = self._stack(outputs)
+        # An infinite slope at a finite value, as of sqrt at 0, is left for the next step to see.
+        table = self._stack(partials).nan_to_num(0, 0, 0) if partials else values[..., :0]
+        if tracked and partials:
+            probes = self._stack([inputs[k] for _, k in self.plan.program.pattern])
+            rows = placed(self.plan.rows, values)
+            values = values.index_add(2, rows, table * (probes - probes.detach()))
+        return State(values, table, inner)
+
+    def links(self, networks: Networks, state: State, weights: Tensor) -> Iterator[Link]:
+        """The Jacobian of `weights` × values."""
+        shape, rows = self.take.shape, self.plan.program.size
+        for tap, prepared, pieces in self.taps:
+            network = networks[tap.group]
+            slopes = state.slopes
+            if len(tap.slopes) < slopes.shape[2]:
+                slopes = slopes.index_select(2, placed(tap.slopes, slopes))
+            table = slopes.new_zeros((*shape, rows * network.outputs * len(tap.channels)))
+            table.index_copy_(2, placed(tap.targets, table), slopes)
+            table = table.view(*shape, rows, network.outputs, -1).mul_(weights[..., None, None])
+            yield Link(tap.group, pieces, network.jacobian(prepared, table))
+        for integral, inner in zip(self._integrals, state.inner):
+            outer = self._by_row(state, integral.spec.slopes) * weights
+            for group, piece, matrix in integral.jacobian(networks, inner):
+                product = outer[..., None] * matrix[:, :, None]
+                yield Link(group, np.full(shape[0], piece), product.flatten(1, 2))
+
+    def gains(self, networks: Networks, state: State, spans: np.ndarray | None = None) -> np.ndarray:
+        """How much a unit change of each field moves each row: [block, row, field].
+
+        The change varies over a share of each piece, or of the `spans` of the coordinates.
+        """
+        plan, scope = self.plan, self.plan.scope
+        sizes = host(torch.linalg.vector_norm(state.slopes, dim=1)) / np.sqrt(self.take.shape[1])
+        gains = np.zeros((len(sizes), plan.program.size, len(scope.fields)))
+        for tap, _, pieces in self.taps:
+            widths = networks[tap.group].mesh.widths[pieces, None]
+            if spans is not None:
+                widths = spans[None, None, scope.leader(tap.group).axes]
+            reach = sizes[:, tap.slopes] / ((VARIATION * widths) ** tap.orders).prod(axis=2)
+            np.add.at(gains, (slice(None), plan.rows[tap.slopes], plan.fields[tap.slopes]), reach)
+        for integral, inner in zip(self._integrals, state.inner):
+            within = integral.batch.gains(networks, inner, spans).mean(axis=0) * integral.length
+            gains[:, plan.rows[integral.spec.slopes]] += sizes[:, integral.spec.slopes, None] * within
+        return gains
+
+    def unsorted(self, values: Tensor) -> np.ndarray:
+        """From [block, point, ...] back to the order of the sites."""
+        array = host(values)
+        found = np.empty((self.used.sum(), *array.shape[2:]), array.dtype)
+        found[self.take[self.used]] = array[self.used]
+        return found
+
+    def _stack(self, tensors: list[Tensor]) -> Tensor:
+        return torch.stack(torch.broadcast_tensors(self._zeros, *tensors)[1:], dim=2)
+
+    def _by_row(self, state: State, slopes: np.ndarray) -> Tensor:
+        chosen = state.slopes[..., placed(slopes, self.like)]
+        rows = placed(self.plan.rows[slopes], self.like)
+        return torch.zeros_like(state.values).index_copy_(2, rows, chosen)
+
+
+def _fetch(tap: Tap, derivatives: Tensor, inputs: list[Tensor]) -> None:
+    table = derivatives.flatten(2).unbind(2)
+    for k, place in tap.inputs:
+        inputs[k] = table[place]
+
+
+def _positions(tap: Tap, sites: Sites, plan: Plan) -> np.ndarray:
+    points = np.empty((sites.count, len(tap.where)))
+    columns = tap.position.numbers(sites.columns) if tap.position else map(sites.columns.get, tap.where)
+    for k, values in enumerate(columns):
+        points[:, k] = values
+    region, leader = plan.scope.region, plan.scope.leader(tap.group)
+    if set(tap.where) - set(region.coordinates) and points.size:
+        low, high = region.box[list(leader.axes)].T
+        beyond = np.maximum(low - points, points - high) - 4 * np.spacing(abs(points))
+        if not (beyond <= 1e-9 * (high - low)).all():
+            point = ", ".join(f"{value:g}" for value in points[beyond.max(axis=1).argmax()])
+            raise ProblemError(
+                f"{leader.name}({', '.join(map(str, tap.where))}) reaches {leader.name}({point}), "
+                "outside the domain. Delays are not supported, nor is any other look beyond it."
+            )
+        points = points.clip(low, high)
+    return points
+
+
+class _Quadrature:
+    """An integral at each outer point, by Gauss's rule between the edges that its path crosses."""
+
+    def __init__(
+        self,
+        spec: Integration,
+        networks: Networks,
+        sites: Sites,
+        take: np.ndarray,
+        cuts: Sequence[np.ndarray],
+        density: int,
+    ) -> None:
+        self.spec, variable = spec, spec.integral.variables[0]
+        needed = spec.integral.free_symbols & sites.columns.keys()
+        self.shape = take.shape if needed else (1, 1)
+        take = take.ravel() if needed else take[0, :1]
+        columns = {symbol: sites.columns[symbol][take] for symbol in needed}
+        low, high = (np.broadcast_to(end, take.shape) for end in spec.limits.numbers(columns))
+        marks = np.sort(self._marks(networks, columns, low, high, cuts), axis=1)
+        lengths = np.diff(marks, axis=1)
+        owners, segments = np.nonzero((lengths > 0) | (np.arange(lengths.shape[1]) == 0) & (low == high)[:, None])
+        nodes, shares = line(max(network.detail for network in networks))
+        nodes, shares = (nodes + np.arange(density)[:, None]).ravel() / density, np.tile(shares, density) / density
+        lengths = lengths[owners, segments, None]
+        inner = {symbol: values[owners].repeat(len(nodes)) for symbol, values in columns.items()}
+        inner[variable] = (marks[owners, segments, None] + lengths * nodes).ravel()
+        self.batch = batch = Batch(spec.integrand, networks, Sites(len(inner[variable]), inner), cuts, density)
+        weights = (np.sign(high - low)[owners, None] * lengths * shares).ravel()
+        self.weights = placed(weights[batch.take] * batch.used, batch.like)
+        self.owners = owners.repeat(len(nodes))[batch.take]
+        self.length = abs(high - low).mean()
+
+    def _marks(
+        self,
+        networks: Networks,
+        columns: dict[sp.Expr, np.ndarray],
+        low: np.ndarray,
+        high: np.ndarray,
+        cuts: Sequence[np.ndarray],
+    ) -> np.ndarray:
+        """[outer point, mark]: the limits, and where the integrand may not be smooth."""
+        plan, variable = self.spec.integrand, self.spec.integral.variables[0]
+        marks = [low[:, None], high[:, None]]
+        for tap in plan.taps:
+            for k, argument in enumerate(tap.where):
+                edges = networks[tap.group].mesh.edges[k][1:-1]
+                if argument == variable:
+                    marks.append(np.tile(edges, (len(low), 1)))
+                elif tap.position and argument.has(variable) and set(tap.position.inputs) <= {*columns, variable}:
+                    a, b = (tap.position.numbers(columns | {variable: end})[k] for end in (low, high))
+                    shares = (edges - a[:, None]) / np.where(a == b, 1, b - a)[:, None]
+                    marks.append(low[:, None] + shares * (high - low)[:, None])
+        if (axis := integral_axis(self.spec.integral, plan.scope)) is not None:
+            marks += [np.tile(own[1:-1], (len(low), 1)) for own in cuts[axis : axis + 1]]
+            if (outer := plan.scope.coordinates[axis]) in columns:  # a kernel such as |x - s|
+                marks.append(columns[outer][:, None])
+        return np.hstack(marks).clip(np.minimum(low, high)[:, None], np.maximum(low, high)[:, None])
+
+    def total(self, state: State) -> Tensor:
+        terms = (state.values[..., 0] * self.weights).flatten()
+        sums = terms.new_zeros(self.shape[0] * self.shape[1])
+        return sums.index_add(0, placed(self.owners.ravel(), terms), terms).view(self.shape)
+
+    def jacobian(self, networks: Networks, state: State) -> Iterator[tuple[int, int, Tensor]]:
+        """For each piece that it crosses: network, piece and matrix [block, point, weight]."""
+        count = self.shape[0] * self.shape[1]
+        for group, pieces, matrix in self.batch.links(networks, state, self.weights[..., None]):
+            crossed, slots = np.unique(pieces, return_inverse=True)
+            rows = placed((slots[:, None] * count + self.owners).ravel(), matrix)
+            sums = matrix.new_zeros(len(crossed) * count, matrix.shape[2])
+            sums.index_add_(0, rows, matrix.flatten(0, 1))
+            for piece, own in zip(crossed, sums.view(len(crossed), *self.shape, -1)):
+                yield group, piece, own

@@ -1,0 +1,88 @@
+"""The fixed hidden layer of a piece: cosines of whole multiples of the angle arccos ξ.
+
+These are the Chebyshev polynomials of ξ in [-1, 1], multiplied across the axes. They are nearly
+orthogonal, so the output weights come out to full precision, and the size of the last few weights
+shows whether a piece is resolved.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from engine.networks.base import Channels, placed
+
+
+@dataclass(frozen=True)
+class Features:
+    degrees: tuple[int, ...]
+    #: Keep the products whose (degree / highest degree) have at most this norm over the axes.
+    #: Infinity keeps them all; 1 keeps a total degree; less keeps few mixed products.
+    norm: float = np.inf
+
+    @property
+    def indices(self) -> np.ndarray:
+        """The degree of each feature on each axis; the constant feature is first."""
+        return _indices(self)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    @cached_property
+    def positions(self) -> dict[tuple[int, ...], int]:
+        return {tuple(index): k for k, index in enumerate(self.indices.tolist())}
+
+    def raised(self, by: int) -> "Features":
+        return Features(tuple(degree + by for degree in self.degrees), self.norm)
+
+    def table(self, local: np.ndarray, channels: Channels, like: Tensor) -> Tensor:
+        """Derivatives by ξ, [..., channel, feature], at points [..., axis] of [-1, 1]."""
+        table = None
+        for axis, degree in enumerate(self.degrees):
+            orders = tuple(channel[axis] for channel in channels)
+            multiples, slopes = _operators(degree, orders, like.device, like.dtype)
+            xi = local[..., axis, None]
+            values = torch.cos(placed(np.arccos(xi.clip(-1, 1)), like) * multiples)
+            if abs(xi).max() > 1 + 1e-9:  # a sliver of the region that no piece covers
+                values = placed(chebyshev.chebvander(xi[..., 0], degree), like)
+            factor = (values @ slopes).unflatten(-1, (len(channels), degree + 1))
+            if len(self.degrees) > 1:
+                factor = factor.index_select(-1, placed(self.indices[:, axis], like))
+            table = factor if table is None else table.mul_(factor)
+        return like.new_ones((*local.shape[:-1], 1, 1)) if table is None else table
+
+
+@lru_cache(maxsize=64)
+def _indices(features: Features) -> np.ndarray:
+    indices, used = np.zeros((1, 0), int), np.zeros(1)
+    for degree in features.degrees:
+        own = np.tile(np.arange(degree + 1), len(indices))
+        indices = np.column_stack([indices.repeat(degree + 1, axis=0), own])
+        if np.isfinite(features.norm):
+            used = used.repeat(degree + 1) + (own / max(degree, 1)) ** features.norm
+            indices, used = indices[used <= 1 + 1e-9], used[used <= 1 + 1e-9]
+    return indices
+
+
+@lru_cache(maxsize=256)
+def _operators(
+    degree: int, orders: tuple[int, ...], device: torch.device, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    """The multiples of the angle, and the matrix from the cosines to each of their derivatives."""
+    first = np.zeros((degree + 1, degree + 1))
+    first[: max(degree, 1)] = chebyshev.chebder(np.eye(degree + 1))
+    slopes = np.hstack([np.linalg.matrix_power(first, order) for order in orders])
+    multiples = np.arange(degree + 1.0)
+    return torch.from_numpy(multiples).to(device, dtype), torch.from_numpy(slopes).to(device, dtype)
+
+
+@lru_cache(maxsize=64)
+def interpolation(degree: int) -> tuple[np.ndarray, np.ndarray]:
+    """Points of [0, 1], and the matrix [point, feature] from values there to weights."""
+    angles = np.pi * (np.arange(degree + 1) + 0.5) / (degree + 1)
+    matrix = np.cos(angles[:, None] * np.arange(degree + 1)) * 2 / (degree + 1)
+    matrix[:, 0] /= 2
+    return (np.cos(angles) + 1) / 2, matrix

@@ -1,0 +1,85 @@
+"""How a program's inputs are to be fetched from the networks. Made once for each program."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.model import Scope
+from engine.compiler.nodes import Probe
+from engine.compiler.program import Program
+from engine.networks.base import Channels
+
+Where = tuple[sp.Expr, ...]
+
+
+class Tap(NamedTuple):
+    """All probes of one network at the same points."""
+
+    group: int
+    where: Where
+    position: Program | None  # computes `where`, unless it is plain columns
+    channels: Channels
+    inputs: list[tuple[int, int]]  # the program's input, and its place in [channel, output]
+    slopes: np.ndarray  # which of the program's slopes are by these probes
+    targets: np.ndarray  # their places in [row, output, channel]
+    orders: np.ndarray  # their derivative orders, [slope, axis]
+
+
+class Integration(NamedTuple):
+    integral: sp.Integral
+    input: int
+    integrand: "Plan"
+    limits: Program
+    slopes: np.ndarray
+
+
+class Plan:
+    def __init__(self, expressions: Sequence[sp.Expr], scope: Scope) -> None:
+        self.scope = scope
+        self.program = program = Program(expressions, scope)
+        self.rows, by = np.array(program.pattern, int).reshape(-1, 2).T
+        #: The field that each slope is by; -1 for an integral.
+        self.fields = np.array([getattr(program.inputs[k], "field", -1) for k in by], int)
+        self.columns = [(k, item) for k, item in enumerate(program.inputs) if item.is_Symbol]
+        self.integrals = [
+            Integration(
+                item,
+                k,
+                Plan([item.function], scope),
+                Program(item.limits[0][1:], scope),
+                np.flatnonzero(by == k),
+            )
+            for k, item in enumerate(program.inputs)
+            if isinstance(item, sp.Integral)
+        ]
+        probes: dict[tuple[int, Where], dict[int, Probe]] = {}
+        for k, item in enumerate(program.inputs):
+            if isinstance(item, Probe):
+                probes.setdefault((scope.slots[item.field][0], item.where), {})[k] = item
+        self.taps = [self._tap(*key, own, by) for key, own in probes.items()]
+        self.linear: bool = program.linear and all(i.integrand.linear for i in self.integrals)
+
+    def _tap(self, group: int, where: Where, probes: dict[int, Probe], by: np.ndarray) -> Tap:
+        scope = self.scope
+        channels = tuple(sorted({probe.orders for probe in probes.values()}))
+        outputs = len(scope.groups[group])
+        channel = {k: channels.index(probe.orders) for k, probe in probes.items()}
+        output = {k: scope.slots[probe.field][1] for k, probe in probes.items()}
+        slopes = np.flatnonzero(np.isin(by, list(probes)))
+        targets = [
+            (row * outputs + output[k]) * len(channels) + channel[k]
+            for row, k in zip(self.rows[slopes], by[slopes])
+        ]
+        plain = all(w.is_Symbol and w not in scope.values for w in where)
+        return Tap(
+            group,
+            where,
+            None if plain else Program(where, scope),
+            channels,
+            [(k, channel[k] * outputs + output[k]) for k in probes],
+            slopes,
+            np.array(targets, int),
+            np.array([channels[channel[k]] for k in by[slopes]], int).reshape(len(slopes), len(where)),
+        )

@@ -1,0 +1,1 @@
+"""The solution: queries, storage, summaries and plots."""

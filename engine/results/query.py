@@ -1,0 +1,120 @@
+"""Evaluates any expression of a solution, and its statistical error, at any points."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+import torch
+
+from engine.compiler.breaks import find_cuts
+from engine.compiler.locate import free_axes
+from engine.compiler.model import Scope
+from engine.compiler.nodes import Part, column
+from engine.compiler.passes import is_complex
+from engine.errors import ProblemError, choices
+from engine.geometry.region import Region
+from engine.networks.base import host, placed
+from engine.networks.batch import Batch, Sites, State
+from engine.networks.outcome import Outcome
+from engine.networks.plan import Plan
+from engine.statement.mathematics import name_of
+
+# Points are evaluated this many at a time, to bound memory; fewer when each holds an integral.
+CHUNK = 20_000
+# A free direction counts as changing an expression above this share of the terms that cancel.
+CHANGED = 1e-5
+# Quadrature is refined until it changes by less than this, at most this many times over.
+QUADRATURE_ERROR = 1e-11
+MOST_DENSITY = 256
+
+
+def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]) -> np.ndarray:
+    """[..., axis], checked against the region. Coordinates that are not needed may be absent."""
+    names = [c.name for c in region.coordinates]
+    if not hasattr(points, "items"):
+        raise ProblemError(f"Give the points as a mapping, such as {{{names[0]}: [0.1, 0.2]}}.")
+    given = {name_of(key): np.asarray(values, float) for key, values in points.items()}
+    for name in given.keys() - set(names):
+        raise ProblemError(f"{name} is not a coordinate. {choices(name, names)}")
+    for name in {names[axis] for axis in needed} - given.keys():
+        raise ProblemError(f"The points need values of {name}.")
+    columns = np.broadcast_arrays(*(given.get(n, low) for n, low in zip(names, region.box[:, 0])))
+    table = np.stack(columns, axis=-1)
+    partial = any(c.name not in given for c in region.shape.free_symbols)
+    flat = table.reshape(-1, len(names))
+    outside = ~(Region(region.coordinates, region.box) if partial else region).contains(flat, 1e-9)
+    if outside.any():
+        raise ValueError(
+            f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. A solution "
+            "is never extrapolated; solve on a larger domain."
+        )
+    return table.clip(*region.box.T)
+
+
+class Query:
+    def __init__(self, lowered: sp.Expr, scope: Scope, outcome: Outcome) -> None:
+        if lowered.has(*(column("normal", axis) for axis in range(len(scope.coordinates)))):
+            raise ProblemError("normal_derivative belongs in conditions; write out the derivative.")
+        self.scope, self.outcome = scope, outcome
+        self.axes = free_axes([lowered], scope)
+        self.complex = is_complex(lowered, scope)
+        self.plan = Plan([Part(lowered, 0), Part(lowered, 1)] if self.complex else [lowered], scope)
+        axes = range(len(scope.coordinates)) if self.plan.integrals else ()
+        self.cuts = [find_cuts([lowered], scope, axis) for axis in axes]
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        parts = [batch.unsorted(state.values) for batch, state in self._chunks(points, False)]
+        table = np.concatenate([np.zeros((0, 1 + self.complex)), *parts])
+        return (table[:, 0] + 1j * table[:, 1] if self.complex else table[:, 0]).reshape(points.shape[:-1])
+
+    def std(self, points: np.ndarray) -> np.ndarray:
+        if not self.outcome.deviations:
+            return np.zeros(points.shape[:-1])
+        parts = [batch.unsorted(self._std(batch, state)) for batch, state in self._chunks(points, True)]
+        return np.concatenate([np.zeros(0), *parts]).reshape(points.shape[:-1])
+
+    def _std(self, batch: Batch, state: State) -> torch.Tensor:
+        outcome, like = self.outcome, state.values
+        spread = like.new_zeros(len(like), like[0].numel(), outcome.deviations[0].shape[2])
+        moved = like.new_zeros(*spread.shape[:2], outcome.free[0].shape[2])
+        could = torch.zeros_like(moved)
+        for group, pieces, matrix in batch.links(outcome.networks, state, torch.ones_like(like)):
+            spread += matrix @ placed(outcome.deviations[group][pieces], like)
+            moved += matrix @ placed(outcome.free[group][pieces], like)
+            could += self._could(matrix, group)
+        variance = (spread**2).sum(dim=2).masked_fill((moved.abs() > CHANGED * could).any(dim=2), torch.inf)
+        return variance.view(like.shape).sum(dim=2).sqrt()
+
+    def _could(self, matrix: torch.Tensor, group: int) -> torch.Tensor:
+        """How far each free direction could move the expression, if nothing cancelled."""
+        free, outputs = self.outcome.free[group], self.outcome.networks[group].outputs
+        sizes = abs(free).reshape(len(free), outputs, free.shape[1] // outputs, -1 if free.size else 0)
+        reach = matrix.abs().unflatten(2, (outputs, -1)).mean(dim=3)
+        return reach @ placed(sizes.max(axis=(0, 2)), matrix)
+
+    def _chunks(self, points: np.ndarray, slopes: bool) -> Iterator[tuple[Batch, State]]:
+        networks, flat = self.outcome.networks, points.reshape(-1, points.shape[-1])
+        size = CHUNK // (50 * max(len(n.mesh) for n in networks)) + 16 if self.plan.integrals else CHUNK
+        size = min(size, 40_000_000 // (8 * max(n.width for n in networks)) + 1)
+        for start in range(0, len(flat), size):
+            chunk = flat[start : start + size]
+            sites = Sites(len(chunk), dict(zip(self.scope.coordinates, chunk.T)))
+            last, density = None, 1
+            while True:
+                with torch.no_grad():
+                    batch = Batch(self.plan, networks, sites, self.cuts, density)
+                    state = batch.evaluate(networks, slopes)
+                values = host(state.values)
+                if not self.plan.integrals or (last is not None and _agree(values, last, state)):
+                    break
+                if (density := 2 * density) > MOST_DENSITY:
+                    raise ValueError("An integral in the expression does not converge: it is singular or too oscillatory.")
+                last = values
+            yield batch, state
+
+
+def _agree(values: np.ndarray, last: np.ndarray, state: State) -> bool:
+    """Whether two quadratures differ only by rounding of the integrands, or of the result."""
+    change = abs(values - last).max()
+    return not change > QUADRATURE_ERROR * abs(values).max() or change <= 1e-14 * max(float(s.values.abs().max()) for s in state.inner)

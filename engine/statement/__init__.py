@@ -1,0 +1,1 @@
+"""What the user declares, data files included, and its checks."""

@@ -1,0 +1,1 @@
+"""What a person would tune: starts, scales, sizes, pieces and continuation."""

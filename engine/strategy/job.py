@@ -1,0 +1,69 @@
+"""What every part of the strategy shares during one solve."""
+
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+import numpy as np
+from torch import Tensor
+
+from engine.compiler.model import Model, Scope
+from engine.errors import Reason
+from engine.networks.batch import Networks
+from engine.networks.outcome import Outcome
+from engine.training.collocation import Collocation
+from engine.training.loop import Loop
+from engine.verdict.error import Estimate
+
+
+class Refusal(Exception):
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+@dataclass
+class Job:
+    model: Model
+    tolerance: float
+    collocation: Collocation
+    loop: Loop
+    like: Tensor  # every tensor takes its device and precision
+    rng: np.random.Generator
+    best: Outcome | None = None
+
+    @property
+    def scope(self) -> Scope:
+        return self.model.scope
+
+    @property
+    def axes(self) -> int:
+        return len(self.scope.coordinates)
+
+    def offer(self, networks: Networks, error: float = np.inf) -> Outcome:
+        """Keep the networks if nothing better is known, in case the solve ends early."""
+        outcome = Outcome(tuple(networks), error)
+        if self.best is None or error <= self.best.error:
+            self.best = outcome
+        return outcome
+
+    def refused(self, reason: Reason, message: str) -> Outcome:
+        assert self.best is not None
+        return replace(self.best, reason=reason, message=message)
+
+    def refuse_misfit(self, misfit: Estimate) -> NoReturn:
+        assert misfit.point is not None
+        raise Refusal(
+            "stalled",
+            f"The equations and conditions cannot all hold: {misfit.culprit} is left off by "
+            f"{misfit.error:.1e} of its size, most at {self.model.region.describe(misfit.point)}. "
+            "Look for a condition that contradicts another, or for one too many.",
+        )
+
+    def refuse_freedom(self, sizes: np.ndarray) -> NoReturn:
+        free = (f.name for f, size in zip(self.scope.fields, sizes) if size > 1e-3 * sizes.max())
+        raise Refusal(
+            "not-unique",
+            f"The solution is not unique: {', '.join(dict.fromkeys(free))} can change while every "
+            "equation and condition still holds. Add a condition that fixes the offset, amplitude "
+            "or phase, or the one that is missing on part of the boundary.",
+        )

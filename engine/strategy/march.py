@@ -1,0 +1,137 @@
+"""Solves an initial-value problem one window after another.
+
+Beside the solution runs a shadow: each window's correction, started from the shadow of the window
+before. It carries the error through the linearised dynamics, so chaos shows as it grows.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import sympy as sp
+
+from engine.compiler.model import Model
+from engine.compiler.posedness import missing_conditions
+from engine.networks.batch import Networks
+from engine.networks.outcome import Outcome
+from engine.networks.pieces import Pieces
+from engine.strategy.job import Job, Refusal
+from engine.strategy.resolution import Resolution
+from engine.strategy.window import Leg, Window
+from engine.training.loop import OutOfTime
+from engine.verdict.error import Estimate, compare
+
+# Pieces cannot be asked for less error than this: their weights are rounded too.
+FINEST = 2e-15
+
+
+class Origin(NamedTuple):
+    axis: int
+    value: float
+
+
+def origin(model: Model) -> Origin | None:
+    """Where a march can start: all conditions on one axis at one value, and nothing non-local."""
+    scope = model.scope
+    if scope.having("constant", "inferred") or model.of_kind("data"):
+        return None
+    if len(scope.coordinates) == 1 and missing_conditions(model) > 0:
+        return None
+    places = [place for term in model.of_kind("condition") for place in term.places]
+    shapes = [scope.region.shape, *(s for p in places for s in (p.surface, p.where) if s is not None)]
+    for axis in np.argsort(model.orders.max(axis=0), kind="stable").tolist():
+        time = scope.coordinates[axis]
+        initial = [p for p in places if axis in dict(p.fixed)]
+        values = {dict(p.fixed)[axis] for p in initial}
+        if (
+            len(values) == 1
+            and axis not in model.periodic
+            and model.orders[:, axis].any()
+            and sum(len(p.fixed) == 1 and p.surface is None for p in initial) > 0
+            and _has_all_initial_values(model, axis)
+            and all(axis in field.axes for field in scope.fields)
+            and not any(shape.has(time) for shape in shapes)
+            and all(
+                probe.where[scope.fields[probe.field].axes.index(axis)] == time
+                for term in model.terms
+                for probe in term.probes
+            )
+        ):
+            return Origin(axis, values.pop())
+    return None
+
+
+def _has_all_initial_values(model: Model, axis: int) -> bool:
+    given = sum(
+        len(term.expressions)
+        for term in model.of_kind("condition")
+        if any(axis in dict(place.fixed) for place in term.places)
+    )
+    return given >= model.orders[:, axis].sum()
+
+
+def march(job: Job, start: Origin) -> Outcome:
+    """March, and again with tighter pieces until the error overall meets the tolerance."""
+    # Over an area a pass is dear, so the first is loose, and there is an answer if time runs out.
+    aim = job.tolerance if job.axes == 1 else max(job.tolerance, 1e-6 if job.collocation.linear else 1e-6)
+    accuracy = max(aim / (1000 if job.axes == 1 else 10), FINEST)
+    if job.axes > 1 and job.tolerance < 1e-10:
+        aim, accuracy = 1e-3, 1e-4
+    while True:
+        resolution = Resolution.suited(job.model, aim, "radau")
+        windows: list[Window] = []
+        try:
+            windows += _windows(job, start, resolution, accuracy)
+        except (Refusal, OutOfTime) as stop:
+            if windows and (job.best is None or job.best.error == np.inf):
+                networks, estimate = _joined(job, windows)
+                job.best = Outcome(networks, estimate.error)
+            if getattr(stop, "reason", None) != "sensitive" or accuracy <= FINEST:
+                if getattr(stop, "reason", None) == "sensitive":
+                    _refuse_sensitive(job, start, windows)
+                raise
+            accuracy, job.best = FINEST if job.axes == 1 else max(accuracy / 1000, FINEST), None
+            continue
+        networks, estimate = _joined(job, windows)
+        outcome = job.offer(networks, estimate.error)
+        if estimate.error <= job.tolerance:
+            return outcome
+        if accuracy <= FINEST:
+            _refuse_sensitive(job, start, windows)
+        aim = max(job.tolerance, min(aim, estimate.error) * 1e-2) if job.axes > 1 else aim
+        accuracy = max(accuracy * aim / estimate.error / (30 if job.axes == 1 else 4), FINEST)
+
+
+def _windows(job: Job, start: Origin, resolution: Resolution, accuracy: float) -> Iterator[Window]:
+    for end in job.model.region.box[start.axis][::-1]:
+        if end != start.value:
+            # Radau's points crowd towards the end that the march is heading for.
+            backwards = resolution.spacing == "radau" and end < start.value
+            own = replace(resolution, spacing="radau-reversed") if backwards else resolution
+            yield from Leg(job, start.axis, start.value, end, own, accuracy)
+
+
+def _joined(job: Job, windows: list[Window]) -> tuple[Networks, Estimate]:
+    networks = [Pieces.joined(parts) for parts in zip(*(w.networks for w in windows))]
+    shadows = [
+        replace(Pieces.joined(parts), mesh=network.mesh)
+        for network, parts in zip(networks, zip(*(w.shadow for w in windows)))
+    ]
+    implied = np.max([w.implied for w in windows], axis=0)
+    estimate = compare(networks, shadows, job.scope, implied, job.tolerance)
+    misfit = np.hypot.reduce([w.misfit for w in windows])
+    return networks, estimate._replace(error=max(estimate.error, float(misfit)))
+
+
+def _refuse_sensitive(job: Job, start: Origin, windows: list[Window]) -> NoReturn:
+    time: sp.Symbol = job.scope.coordinates[start.axis]
+    first = next((w for w in windows if w.carried > job.tolerance), windows[-1])
+    growth = max(w.carried for w in windows) / 1e-16
+    raise Refusal(
+        "sensitive",
+        f"The solution is too sensitive for this tolerance: rounding errors grow {growth:.0e}-fold, "
+        f"and pass {job.tolerance:g} near {time} = {first.edge:.6g}. The system is chaotic or "
+        "unstable, or the tolerance is below what float64 can hold. Shorten the span, or loosen "
+        "the tolerance.",
+    )

@@ -1,0 +1,126 @@
+"""How many features and points each piece gets."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from engine.compiler.model import Model
+from engine.compiler.posedness import missing_conditions
+from engine.geometry.mesh import Mesh
+from engine.geometry.places import survey
+from engine.geometry.rules import Rule, Spacing
+from engine.networks.base import Network
+from engine.networks.batch import Networks
+from engine.networks.chebyshev import Features
+from engine.networks.pieces import Pieces
+
+# On a line, a piece costs about the same up to this many weights, so it may as well have them.
+CHEAP_WIDTH = 96
+# With scattered points, there are this many for each feature.
+OVERSAMPLING = 3
+# The degree of an inferred function, by its number of coordinates. Its prior does the smoothing.
+INFERRED_DEGREE = {1: 40, 2: 16, 3: 9}
+
+
+@dataclass(frozen=True)
+class Resolution:
+    """On a line, `degree` points a piece, and exactly as many weights as there are residuals.
+
+    That makes the answer independent of how the terms are weighted. In more dimensions, pieces
+    have that degree, and are fitted by least squares on a few more points.
+    """
+
+    model: Model
+    degree: int
+    spacing: Spacing = "gauss"
+
+    @classmethod
+    def suited(cls, model: Model, tolerance: float, spacing: Spacing = "gauss") -> "Resolution":
+        scope, axes = model.scope, len(model.scope.coordinates)
+        fields = max(len(scope.groups[scope.slots[f][0]]) for f in scope.having("solved", "flux"))
+        digits, order = -np.log10(tolerance), int(model.orders.max())
+        if axes == 1:
+            degree = int(np.clip(CHEAP_WIDTH // fields, 10, 28))
+            many_cuts = len(model.cuts[0]) > 30  # their pieces are short anyway
+            return cls(model, min(degree, 12) if many_cuts else degree, spacing)
+        if axes == 2:
+            return cls(model, int(np.clip(6 + digits + order, 10, 20 if fields == 1 else 15)))
+        return cls(model, int(np.clip(4 + digits, 8, 12)) if axes == 3 else max(4, order + 2))
+
+    @cached_property
+    def axes(self) -> int:
+        return len(self.model.scope.coordinates)
+
+    @property
+    def tail(self) -> int:
+        """The degree from which a piece's weights count as its error."""
+        return self.degree - (2 if self.axes == 1 else 1)
+
+    @cached_property
+    def richer(self) -> "Resolution":
+        more = {1: max(4, self.degree // 4), 2: max(4, self.degree // 3)}.get(self.axes, 2)
+        return replace(self, degree=self.degree + more)
+
+    @cached_property
+    def rule(self) -> Rule:
+        model = self.model
+        if self.axes == 1:
+            # Where a singular point or a constraint stands in for conditions, more points do.
+            extra = 0 if model.of_kind("data") else max(missing_conditions(model), 0)
+            return Rule((self.degree + 2 * extra,), self.spacing)
+        most = OVERSAMPLING * len(self.features(self.axes)) if self.axes > 3 else 2**62
+        return Rule((self.degree + 2,) * self.axes, most=most, seed=self.degree)
+
+    def features(self, axes: int) -> Features:
+        return Features((self.degree,) * axes, np.inf if axes < 3 else 1.0)
+
+    def mesh(self) -> Mesh:
+        return self.pruned(Mesh.grid(self.model.cuts))
+
+    def pruned(self, mesh: Mesh) -> Mesh:
+        """Without the cells that lie outside the region."""
+        region = self.model.region
+        if not region.levels:
+            return mesh
+        _, inside = survey(region, region.shape, mesh.cells, tuple(range(self.axes)))
+        return Mesh(mesh.cells[inside.any(axis=1)])
+
+    def layout(self, group: int, mesh: Mesh) -> tuple[Mesh, Features]:
+        """The pieces and features of one network, when the equations are held on `mesh`."""
+        leader = self.model.scope.leader(group)
+        axes = len(leader.axes)
+        if leader.role == "inferred":
+            whole = Mesh(self.model.region.box[None, list(leader.axes)])
+            return whole, Features((INFERRED_DEGREE.get(axes, 4),) * axes, np.inf if axes < 2 else 2.0)
+        if self.axes == 1 and axes:
+            return mesh, Features((int(self._counts[group].max()) - 1,))
+        return mesh.project(leader.axes), self.features(axes)
+
+    def shaped(self, group: int, network: Pieces) -> Pieces:
+        leader = self.model.scope.leader(group)
+        squared = self.axes == 1 and leader.role in ("solved", "flux")
+        return network.training(self._counts[group]) if squared else network
+
+    def widened(self, networks: Networks, mesh: Mesh) -> list[Pieces]:
+        """Networks already on `mesh`, with this resolution's features."""
+        return [
+            self.shaped(group, _pieces(n).with_features(self.layout(group, mesh)[1]))
+            for group, n in enumerate(networks)
+        ]
+
+    def moved(self, networks: Networks, mesh: Mesh) -> list[Pieces]:
+        """Any networks, interpolated onto `mesh`."""
+        return [
+            self.shaped(group, Pieces.through(n, *self.layout(group, mesh), n.weights.double()))
+            for group, n in enumerate(networks)
+        ]
+
+    @cached_property
+    def _counts(self) -> list[np.ndarray]:
+        return [self.degree + self.model.orders[fields, 0] for fields in self.model.scope.groups]
+
+
+def _pieces(network: Network) -> Pieces:
+    assert isinstance(network, Pieces)
+    return network

@@ -1,0 +1,117 @@
+"""Trains the output layers on a fixed mesh until they stop changing."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.networks.batch import Networks
+from engine.networks.moments import by_field, sampled
+from engine.strategy.job import Job
+from engine.training.objective import Objective, Point
+from engine.training.optimizers import gauss_newton, levenberg_marquardt
+from engine.training.scales import EPSILON, Scales, rescaled
+from engine.training.steps import Stepper
+
+# A window of a march is cheaper to shorten than to persist with.
+QUICK_STEPS = 10
+PATIENT_STEPS = 40
+DAMPED_STEPS = 60
+# Below this share of a function's size, a change that no longer shrinks is rounding.
+STAGNANT = 1e-9
+# In least squares over an area, a field's terms are weighted as if it had at least this share
+# of the size that its equations imply.
+LEAST_SHARE = 1e-2
+
+
+class Settled(NamedTuple):
+    point: Point
+    scales: Scales
+    converged: bool
+    steps: int
+    stepper: Stepper
+
+
+def scaled(job: Job, point: Point) -> tuple[Point, Scales]:
+    return rescaled(point, EPSILON if job.axes == 1 else LEAST_SHARE)
+
+
+def settle(job: Job, objective: Objective, networks: Networks, accuracy: float, patient: bool) -> Settled:
+    """Gauss-Newton; if `patient`, with a line search, and Levenberg-Marquardt where that fails."""
+    settled = _newton(job, objective.at(networks), accuracy, patient)
+    if settled.converged or not patient or not np.isfinite(settled.point.loss):
+        return settled
+    point = scaled(job, settled.point)[0]
+    for point in _while_gaining(job.loop.run(levenberg_marquardt(point, Stepper()), DAMPED_STEPS)):  # noqa: B007, B020
+        pass
+    return _newton(job, point, accuracy, patient)
+
+
+def _while_gaining(points: Iterator[Point]) -> Iterator[Point]:
+    losses = []
+    for point in points:
+        yield point
+        losses.append(point.loss)
+        if losses[-1] < 1e-20 or (len(losses) > 8 and losses[-1] > 0.98 * losses[-8]):
+            return
+
+
+def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
+    point, scales = scaled(job, point)
+    stepper = Stepper(quick=job.axes == 1 and not patient)
+    if not np.isfinite(point.loss):
+        return Settled(point, scales, False, 0, stepper)
+    job.loop.record(point)
+    linear, used = point.objective.linear, scales
+    latest = [point]
+
+    def refresh(fresh: Point) -> Point:
+        latest[0] = scaled(job, fresh)[0] if patient else fresh
+        return latest[0]
+
+    optimizer = gauss_newton(point, stepper, search=patient and not linear, refresh=refresh)
+    values, previous, steps = _values(job, point), np.inf, 0
+    for point in job.loop.run(optimizer, PATIENT_STEPS if patient else QUICK_STEPS):
+        steps += 1
+        if not np.isfinite(point.loss):
+            return Settled(point, scales, False, steps, stepper)
+        before, values = values, _values(job, point)
+        change, size, variation = by_field(
+            job.scope,
+            (
+                np.array([abs(new - old).max(axis=0), abs(new).max(axis=0), np.ptp(new, axis=0)])
+                for old, new in zip(before, values)
+            ),
+        )
+        size = np.maximum(size, scales.implied) + 1e-300
+        excess = (change / np.maximum(accuracy * variation, 4 * EPSILON * size)).max()
+        shrinking = excess / previous if steps > 1 else 1.0
+        done = stepper.last is not None and (
+            excess * min(shrinking, 1) ** 1.5 <= 1
+            or (shrinking > 0.5 and (change < STAGNANT * size).all())
+            or ((linear or _nearly_linear(latest[0], point, stepper)) and stepper.quick + job.axes > 1)
+        )
+        if done and not stepper.quick:
+            # Least squares depends on the fields' relative scales, which were only guessed.
+            scales = scaled(job, point)[1]
+            drift = scales.typical / used.typical
+            done, used = job.axes == 1 or drift.max() < 10 * drift.min() or steps > 10, scales
+            point = point.reweighed()
+        if done:
+            return Settled(point, scales, True, steps, stepper)
+        if not patient and steps > 2 and shrinking > 1:
+            break
+        previous = excess or 1e-300
+    return Settled(point, scales, False, steps, stepper)
+
+
+def _values(job: Job, point: Point) -> list[np.ndarray]:
+    return [sampled(network, job.scope, group)[0] for group, network in enumerate(point.networks)]
+
+
+def _nearly_linear(before: Point, after: Point, stepper: Stepper) -> bool:
+    """Whether nonlinearity explains little of the residual that an overdetermined step left."""
+    if stepper.quick or stepper.last is None:
+        return False
+    surprise = after.vector - before.vector - before.push(stepper.last)
+    return float(surprise @ surprise) < 0.05 * after.loss

@@ -1,0 +1,94 @@
+"""Where training starts: the user's guesses, or the smoothest functions that meet the conditions."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.compiler.nodes import Probe
+from engine.compiler.program import Program
+from engine.errors import ProblemError
+from engine.geometry.mesh import Mesh
+from engine.networks.base import placed
+from engine.networks.batch import Networks
+from engine.networks.pieces import Pieces
+from engine.strategy.job import Job
+from engine.strategy.resolution import Resolution
+from engine.training.objective import Point
+from engine.training.scales import rescaled
+from engine.training.steps import Stepper
+from engine.verdict.uniqueness import weight_scales
+
+# Tried in turn for functions that nothing gives a value: 0 is often singular, or out of range.
+LEVELS = (0.0, 1.0, 0.5, -1.0, 10.0, 0.01)
+# A weight that stays put is damped by this much, relative to its column.
+HELD = 1e10
+
+
+def guessed(job: Job, resolution: Resolution, mesh: Mesh, level: float = 0.0) -> list[Pieces]:
+    scope, networks = job.scope, []
+    for group, fields in enumerate(scope.groups):
+        own, features = resolution.layout(group, mesh)
+        levels = np.array([_level(job, index, level) for index in fields])
+        network = Pieces.constant(own, features, levels, job.like)
+        if job.model.guesses.keys() & set(fields):
+            network = Pieces.through(lambda p, g=group, v=levels: _guesses(job, g, v, p), own, features, job.like)  # type: ignore[misc]
+        networks.append(resolution.shaped(group, network))
+    return networks
+
+
+def starts(job: Job, resolution: Resolution, mesh: Mesh) -> Iterator[Networks]:
+    """Ever less natural starts. A guessed function is left as it is."""
+    for level in LEVELS:
+        networks = guessed(job, resolution, mesh, level)
+        objective = job.collocation.objective(networks, mesh, resolution.rule, kinds=["condition"])
+        if objective.parts:
+            point, scales = rescaled(objective.at(networks))
+            free = [f.role != "constant" and k not in job.model.guesses for k, f in enumerate(job.scope.fields)]
+            damping = 1e-4 * roughness(point) / weight_scales(point, scales.typical)
+            damping += HELD * point.column_norms * weight_scales(point, 1.0 - np.array(free))
+            if np.isfinite(point.loss):
+                networks = point.moved(Stepper()(point, damping)).networks  # type: ignore[assignment]
+        yield networks
+
+
+def roughness(point: Point, power: float = 3.0) -> Tensor:
+    """For each weight, its feature's degree to a power; nearly nothing for the constant one."""
+    parts = []
+    for network in point.networks:
+        assert isinstance(network, Pieces)
+        degrees = np.linalg.norm(network.features.indices, axis=1)
+        own = placed(np.tile(degrees**power + 1e-4, network.outputs), network.weights)
+        parts.append(network.of_trained(own).repeat(len(network.mesh)))
+    return torch.cat(parts)
+
+
+def _level(job: Job, index: int, level: float) -> float:
+    field = job.scope.fields[index]
+    low, high = field.bounds
+    if field.role in ("inferred", "flux"):  # an inferred function's bounds are built into it
+        return level if field.role == "inferred" and field.bounds == (-np.inf, np.inf) else 0.0
+    level = 1.0 if field.role == "constant" else level
+    if low < level < high:
+        return level
+    if np.isfinite(low) and np.isfinite(high):
+        return float(np.sqrt(low * high) if low > 0 else (low + high) / 2)
+    return low + max(abs(low), 1) if np.isfinite(low) else high - max(abs(high), 1)
+
+
+def _guesses(job: Job, group: int, levels: np.ndarray, points: np.ndarray) -> np.ndarray:
+    scope = job.scope
+    columns = {scope.coordinates[a]: p for a, p in zip(scope.leader(group).axes, points.T)}
+    values = np.tile(levels, (len(points), 1))
+    for k, index in enumerate(scope.groups[group]):
+        if (guess := job.model.guesses.get(index)) is not None:
+            program = Program([guess], scope)
+            usable = not guess.has(Probe) and set(program.inputs) <= columns.keys()
+            values[:, k] = program.numbers(columns)[0] if usable else np.nan
+            if not np.isfinite(values[:, k]).all():
+                raise ProblemError(
+                    f"The guess for {scope.fields[index].name} must be finite, strictly within its "
+                    "bounds, and depend only on its own coordinates and on known parameters."
+                )
+    return values

@@ -1,0 +1,248 @@
+"""One direction of a march: chooses each window's length, and its pieces across the other axes."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from engine.geometry.mesh import Mesh
+from engine.networks.base import host
+from engine.networks.batch import Networks
+from engine.networks.moments import by_field, extremes
+from engine.networks.pieces import Pieces
+from engine.strategy.check import correct, is_free
+from engine.strategy.events import Events
+from engine.strategy.job import Job, Refusal
+from engine.strategy.refine import local_errors, spectra, tails
+from engine.strategy.resolution import Resolution
+from engine.strategy.settle import Settled, settle
+from engine.strategy.starts import starts
+from engine.training.collocation import Past
+from engine.training.scales import EPSILON
+from engine.verdict.error import misfit
+
+# The shadow is a linearisation; past this relative error it no longer says how wrong we are.
+LOST = 1e-2
+# A solution that has grown this much, in windows that have shrunk as much, is blowing up.
+RUNAWAY = 1e6
+# The march gives up after this many windows in a row of the least length.
+CRAWL = 50
+
+
+class Window(NamedTuple):
+    networks: Sequence[Pieces]
+    shadow: Sequence[Pieces]
+    edge: float  # where it ends
+    implied: np.ndarray
+    carried: float  # the relative error in it
+    misfit: float
+
+
+class Leg:
+    def __init__(
+        self, job: Job, axis: int, start: float, end: float, resolution: Resolution, accuracy: float
+    ) -> None:
+        self.job, self.axis, self.resolution, self.accuracy = job, axis, resolution, accuracy
+        self.start, self.edge, self.sign = start, start, np.sign(end - start)
+        cuts = job.model.cuts[axis]
+        #: The cuts still ahead, the nearest last.
+        self.stops = sorted(cuts[(cuts - start) * self.sign > 0], reverse=bool(self.sign > 0))
+        self.length = abs(end - start)
+        self.across = resolution.pruned(
+            Mesh.grid([c[[0, -1]] if a == axis else c for a, c in enumerate(job.model.cuts)])
+        )
+        self.events = Events(job)
+        self.last: Window | None = None
+        self.low = np.full(len(job.scope.fields), np.inf)
+        self.high, self.first_size, self.longest = -self.low, np.zeros_like(self.low), 0.0
+
+    def __iter__(self) -> Iterator[Window]:
+        crawled = 0
+        while self.stops:
+            self.job.loop.status = f"marching: {self._place()}"
+            before = self.edge
+            self.last = window = self._advance()
+            self.edge = window.edge
+            if self.edge == self.stops[-1]:
+                self.stops.pop()
+            yield window
+            self.longest = max(self.longest, abs(self.edge - before))
+            crawled = crawled + 1 if abs(self.edge - before) < 1e3 * self._shortest() else 0
+            if crawled > CRAWL or (window.carried > LOST and self.job.axes == 1):
+                self._refuse(None, lost=crawled <= CRAWL)
+
+    def _advance(self) -> Window:
+        failures, trims, event = 0, 0, None
+        while True:
+            left = abs(self.stops[-1] - self.edge)
+            length = left if left < 1.05 * self.length else min(self.length, max(left / 2, self._shortest()))
+            far = self.stops[-1] if length == left else self.edge + self.sign * length
+            far, event = far if event is None else event, None
+            length, forced = abs(far - self.edge), length <= 1.1 * self._shortest()
+            mesh, settled, errors, scales = self._solve(far)
+            if np.isfinite(settled.point.loss) and trims < 12 and (settled.converged or errors.max() < 1e-2):
+                found = self.events(settled.point.networks, mesh)
+                if len(found):
+                    event, trims = found[0 if self.sign > 0 else -1], trims + 1
+                    continue
+            excess = errors[:, self.axis].max() / self.accuracy if settled.converged else np.inf
+            if settled.converged and (excess <= 1 or forced):
+                window, missed = self._verified(settled, mesh, far, scales)
+                if missed <= 1 or (forced and np.isfinite(missed)):
+                    self._plan_next(settled, mesh, scales, excess, length, bool(failures), trims > 0)
+                    return window
+                excess = max(missed, 100)
+            if forced:
+                self._refuse(settled)
+            failures, trims = failures + 1, 0
+            mild = 0.9 * excess ** (-1 / self.resolution.tail) if excess * self.accuracy < 1e-3 else 0
+            shrink = max(mild, 0.4) / max(1, failures - 1) if mild else 0.5 / min(failures, 8)
+            self.length = max(length * shrink, self._shortest())
+
+    def _solve(self, far: float) -> tuple[Mesh, Settled, np.ndarray, np.ndarray]:
+        """Train on the window, splitting its pieces across while they are most to blame."""
+        job, resolution, guess = self.job, self.resolution, None
+        while True:
+            cells = self.across.cells.copy()
+            cells[:, self.axis] = sorted([self.edge, far])
+            mesh = Mesh(cells)
+            settled = self._settled(mesh, guess)
+            scales = self._yardsticks(settled)
+            if not np.isfinite(settled.point.loss):
+                return mesh, settled, np.full((len(mesh), job.axes), np.inf), scales
+            errors = local_errors(job, settled.point, mesh, resolution, scales)
+            marks = errors > max(self.accuracy, 0.01 * errors.max())
+            marks[:, self.axis] = False
+            if not marks.any() or not settled.converged:
+                return mesh, settled, errors, scales
+            self.across = resolution.pruned(self.across.split(marks))
+            if errors[:, self.axis].max() > max(self.accuracy, 0.1 * errors.max()):
+                return mesh, settled, errors, scales
+            guess = settled.point.networks
+
+    def _settled(self, mesh: Mesh, guess: Networks | None) -> Settled:
+        job, resolution = self.job, self.resolution
+        past = self.last and Past(self.last.networks, self.axis, self.edge)
+        if guess is not None:
+            options: Iterator[Networks] = iter([resolution.moved(guess, mesh)])
+        else:
+            options = iter([self._continued(mesh)]) if past else starts(job, resolution, mesh)
+        for networks in options:
+            objective = job.collocation.objective(networks, mesh, resolution.rule, past)
+            settled = settle(job, objective, networks, self.accuracy / 100, patient=False)
+            if self.last is None:
+                job.offer(networks)
+                algebraic = not job.model.orders[:, self.axis].all()
+                if not settled.converged and (algebraic or not np.isfinite(settled.point.loss)):
+                    if abs(mesh.widths[0, self.axis]) < 1e-3 * job.model.region.spans[self.axis]:
+                        settled = settle(job, objective, networks, self.accuracy / 100, patient=True)
+                        if not settled.converged:
+                            continue
+            break
+        return settled
+
+    def _continued(self, mesh: Mesh) -> list[Pieces]:
+        """The end of the last window, held constant."""
+        assert self.last is not None
+        found = []
+        for group, network in enumerate(self.last.networks):
+            own, features = self.resolution.layout(group, mesh)
+            k = self.job.scope.leader(group).axes.index(self.axis)
+            if len(features.degrees) == 1:  # Tₙ(±1) = (±1)ⁿ
+                ends = host(network.weights)[0] @ self.sign ** np.arange(len(features))
+                held = Pieces.constant(own, features, ends, self.job.like)
+            else:
+                at_edge = np.arange(len(features.degrees)) == k
+                held = Pieces.through(lambda p, n=network, m=at_edge: n(np.where(m, self.edge, p)), own, features, self.job.like)  # type: ignore[misc]
+            found.append(self.resolution.shaped(group, held))
+        return found
+
+    def _yardsticks(self, settled: Settled) -> np.ndarray:
+        """What each field's local error is relative to."""
+        if self.job.axes > 1:
+            return settled.scales.typical
+        low, high = extremes(settled.point.networks, self.job.scope)
+        size = np.maximum(abs(low), abs(high))
+        low, high = np.minimum(low, self.low), np.maximum(high, self.high)
+        # What decays may come back, so it is followed down, the further the tighter the pass.
+        depth = min(1e-3, (self.accuracy / 1e-12) ** 10)
+        wanted = np.minimum(high - low, np.maximum(size, depth * np.maximum(abs(low), abs(high))))
+        noise = EPSILON * np.maximum(size, settled.scales.implied * (low * high <= 0))
+        return np.maximum(wanted, 4 * noise / self.accuracy) + 1e-290
+
+    def _verified(self, settled: Settled, mesh: Mesh, far: float, scales: np.ndarray) -> tuple[Window, float]:
+        """The window with its shadow, and by how much the shadow finds it too coarse."""
+        job, networks = self.job, settled.point.networks
+        past = self.last and Past(self.last.shadow, self.axis, self.edge)
+        checked = correct(job, networks, mesh, self.resolution, past)
+        shadow, left = checked.corrected.networks, 0.0
+        missed = 0.0 if np.isfinite(checked.corrected.loss) else np.inf
+        if job.axes == 1:
+            spectrum = spectra(job, shadow, mesh, scales, 0)
+            missed += tails(spectrum, self.resolution)[0] / (10 * self.accuracy)
+        if missed <= 1 and (past is None or job.axes > 1):
+            if checked.loosest and is_free(job, checked.loosest):
+                job.offer(networks)
+                job.refuse_freedom(checked.loosest.sizes)
+            left = (found := misfit(checked.corrected)).error
+            if job.axes == 1 and left > max(job.tolerance, 1e-6):
+                job.refuse_misfit(found)
+        low, high = extremes(networks, job.scope)
+        low, high = np.minimum(low, self.low), np.maximum(high, self.high)
+        size = np.maximum(abs(low), abs(high))
+        gaps = (host(b.weights[..., :3] - a.weights[..., :3]) for a, b in zip(networks, shadow))
+        error = by_field(job.scope, (abs(gap).max(axis=(0, 2)) for gap in gaps))
+        carried = (error / np.maximum(size, 1e-8 * checked.scales.implied + 1e-290)).max()
+        if missed <= 1:
+            self.low, self.high = low, high
+            self.first_size = np.where(self.first_size > 0, self.first_size, size)
+        return Window(networks, shadow, far, checked.scales.implied, carried, left), missed  # type: ignore[arg-type]
+
+    def _plan_next(
+        self, settled: Settled, mesh: Mesh, scales: np.ndarray, excess: float, length: float, retried: bool, trimmed: bool
+    ) -> None:
+        job, tail = self.job, self.resolution.tail
+        spectrum = spectra(job, settled.point.networks, mesh, scales, self.axis).max(axis=0)
+        needed = (spectrum > max(self.accuracy, 4 * spectrum[tail])).sum()
+        growth = max(0.93 * max(excess, 1e-30) ** (-1 / tail), ((tail - 1) / max(needed, 1)) ** 1.2)
+        growth = min(growth, 1.0 if retried or settled.steps > 6 else 8.0)
+        cut_short = trimmed or length < 0.9 * self.length
+        self.length = max(length * growth, self.length * cut_short * (growth >= 1))
+        for axis in set(range(job.axes)) - {self.axis}:
+            spectrum = spectra(job, settled.point.networks, mesh, scales, axis)
+            if len(mesh) == len(self.across):
+                smooth = spectrum[:, int(0.6 * tail)] < self.accuracy
+                self.across = self.across.merged(axis, smooth, job.model.cuts[axis])
+
+    def _shortest(self) -> float:
+        span = self.job.model.region.spans[self.axis]
+        return float(max(256 * np.spacing(abs(self.edge)), span * (1e-40 if self.job.axes == 1 else 1e-10)))
+
+    def _place(self) -> str:
+        if self.job.axes == 1:
+            return self.job.model.region.describe([self.edge])
+        return f"{self.job.scope.coordinates[self.axis]} = {self.edge:.6g}"
+
+    def _refuse(self, settled: Settled | None, lost: bool = False) -> NoReturn:
+        size = np.maximum(abs(self.low), abs(self.high))
+        growth = np.where(self.first_size > 0, size / (self.first_size + 1e-300), 0)
+        if (growth.max() > RUNAWAY**0.5 and self.length < self.longest / RUNAWAY) or (self.last and size.max() > 1e150):
+            raise Refusal(
+                "diverged",
+                f"{self.job.scope.fields[growth.argmax()].name} blows up near {self._place()}, "
+                f"having reached {size[growth.argmax()]:.1e}. End the domain before that, or check "
+                "the signs in the equations.",
+            )
+        if lost:
+            raise Refusal("sensitive", "")
+        if fault := settled and settled.point.fault():
+            raise Refusal(
+                "diverged",
+                f"{fault}. A root, power or logarithm there is outside its range, or a denominator "
+                "is zero. End the domain before that, or guard the term, as in Max(u, 0).",
+            )
+        raise Refusal(
+            "stalled",
+            f"The solution cannot be continued past {self._place()}. It has a singularity there, "
+            "or sticks to a switch such as sign(); end the domain before that, or smooth the term.",
+        )

@@ -1,0 +1,1 @@
+"""Collocation, weights, optimizers, and the one training loop with its observers."""

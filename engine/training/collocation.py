@@ -1,0 +1,146 @@
+"""Chooses the points at which each term is held, piece by piece."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.compiler.model import Model, Term
+from engine.compiler.nodes import column
+from engine.errors import ProblemError, choices
+from engine.geometry.mesh import Mesh
+from engine.geometry.places import Sample, fill, normals, sample
+from engine.geometry.rules import Rule
+from engine.compiler.breaks import nudge
+from engine.networks.batch import Batch, Networks, Sites
+from engine.networks.plan import Plan
+from engine.settings import Weighting
+from engine.training.objective import Objective, Part
+
+
+class Past(NamedTuple):
+    """The finished networks that a window of the march starts from, at `edge` on `axis`."""
+
+    networks: Networks
+    axis: int
+    edge: float
+
+
+class _Bundle(NamedTuple):
+    plan: Plan
+    terms: list[Term]  # the term of each row
+    emphasis: np.ndarray
+
+
+class Collocation:
+    def __init__(self, model: Model, weighting: Weighting, tick: Callable[[], None]) -> None:
+        self.model, self.weighting, self.tick = model, weighting, tick
+        names = [term.name for term in model.terms]
+        for name in weighting.weights.keys() - set(names):
+            raise ProblemError(f"weights names {name}, which is no term. {choices(name, names)}")
+        alike: dict[object, list[Term]] = {}
+        for term in model.terms:
+            key = (term.kind, term.places, term.axes, term.experiment, self.is_fixed(term))
+            alike.setdefault(term if term.readings else key, []).append(term)
+        self.bundles = [self._bundle(terms) for terms in alike.values()]
+        self.joints = {key: self._bundle([term]) for key, term in model.joints.items()}
+        self.linear = all(bundle.plan.linear for bundle in self.bundles)
+
+    def is_fixed(self, term: Term) -> bool:
+        """Whether the user chose this term's weight."""
+        return term.weight is not None or term.name in self.weighting.weights
+
+    def objective(
+        self,
+        networks: Networks,
+        mesh: Mesh,
+        rule: Rule,
+        past: Past | None = None,
+        kinds: Sequence[str] = ("equation", "condition", "data"),
+    ) -> Objective:
+        """The terms on the cells of `mesh`, which may be a window of the domain."""
+        parts = [
+            part
+            for bundle in self.bundles
+            if bundle.terms[0].kind in kinds
+            for part in self._held(bundle, networks, mesh, rule, past)
+        ]
+        for (group, axis), bundle in self.joints.items():
+            parts += self._joined(bundle, group, axis, networks, mesh, rule, past)
+        return Objective(self.model, parts, networks, mesh.cells, self.tick)
+
+    def _bundle(self, terms: list[Term]) -> _Bundle:
+        rows = [term for term in terms for _ in term.expressions]
+        default = self.weighting.conditions if terms[0].kind == "condition" else 1.0
+        weights = [self.weighting.weights.get(term.name, term.weight or default) for term in rows]
+        plan = Plan([e for term in terms for e in term.expressions], self.model.scope)
+        return _Bundle(plan, rows, np.sqrt(weights))
+
+    def _part(self, bundle: _Bundle, networks: Networks, found: Sample, sites: Sites) -> Part:
+        sites.columns = {**dict(zip(self.model.scope.coordinates, found.points.T)), **sites.columns}
+        batch = Batch(bundle.plan, networks, sites, self.model.cuts)
+        shares = found.weights[batch.take] * batch.used
+        return Part(batch, bundle.terms, found.points, found.cells, shares, bundle.emphasis)
+
+    def _held(
+        self, bundle: _Bundle, networks: Networks, mesh: Mesh, rule: Rule, past: Past | None
+    ) -> Iterator[Part]:
+        term, region = bundle.terms[0], self.model.region
+        if readings := term.readings:
+            count = len(readings.values)
+            found = Sample(readings.points, np.ones(count), mesh.locate(readings.points))
+            yield self._part(bundle, networks, found, Sites(count, {column("reading"): readings.values}))
+            return
+        places = [p for p in term.places if past is None or past.axis not in dict(p.fixed)]
+        samples = [sample(region, place, mesh.cells, term.axes, rule) for place in places]
+        if not (count := sum(len(found.points) for found in samples)):
+            return
+        found = samples[0] if len(samples) == 1 else Sample(*map(np.concatenate, zip(*samples)))
+        directions = [column("normal", axis) for axis in range(len(region.box))]
+        columns = {}
+        if term.kind == "condition" and any(e.has(*directions) for t in bundle.terms for e in t.expressions):
+            outward = np.concatenate([normals(region, p, s.points) for p, s in zip(places, samples)])
+            columns = dict(zip(directions, outward.T))
+        yield self._part(bundle, networks, found, Sites(count, columns))
+
+    def _joined(
+        self,
+        bundle: _Bundle,
+        group: int,
+        axis: int,
+        networks: Networks,
+        mesh: Mesh,
+        rule: Rule,
+        past: Past | None,
+    ) -> Iterator[Part]:
+        """Continuity between the network's own pieces, and with the past."""
+        model, own = self.model, networks[group].mesh
+        axes = model.scope.leader(group).axes
+        k = axes.index(axis)
+        where = tuple(model.scope.coordinates[a] for a in axes)
+        after_key = group, where
+        before_key = group, (*where[:k], column("before"), *where[k + 1 :])
+
+        def part(faces: np.ndarray, ends: np.ndarray, pieces: dict, finished: dict) -> Iterator[Part]:
+            boxes = np.repeat(mesh.box[None], len(faces), axis=0)
+            boxes[:, axes] = faces
+            found = fill(model.region, model.region.shape, boxes, (*axes[:k], *axes[k + 1 :]), rule)
+            if count := len(found.points):
+                columns = {column("before"): ends[found.cells]}
+                if column("nudge") in bundle.plan.program.inputs:
+                    at_cut = np.isin(found.points[:, axis], model.cuts[axis][1:-1])
+                    columns[column("nudge")] = at_cut * nudge(model.scope, axis)
+                chosen = {key: numbers[found.cells] for key, numbers in pieces.items()}
+                cells = next(iter(chosen.values())) if own is mesh else mesh.locate(found.points)
+                sites = Sites(count, columns, chosen, finished)
+                yield self._part(bundle, networks, found._replace(cells=cells), sites)
+
+        if len(own) > 1 or axis in model.periodic:
+            before, after, faces = own.faces(k, axis in model.periodic)
+            yield from part(faces, own.cells[before, k, 1], {after_key: after, before_key: before}, {})
+        if past is not None and past.axis == axis:
+            faces = own.cells.copy()
+            faces[:, k] = past.edge
+            forward = own.cells[0, k, 0] == past.edge
+            mine, theirs = (after_key, before_key) if forward else (before_key, after_key)
+            yield from part(faces, faces[:, k, 0], {mine: np.arange(len(own))}, {theirs: past.networks[group]})

@@ -1,0 +1,57 @@
+"""The training loop: it draws points from an optimizer, shows them to observers, and keeps time."""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
+from time import perf_counter
+from typing import Protocol
+
+from engine.compiler.model import Scope
+from engine.networks.batch import Networks
+from engine.training.objective import Point
+
+
+class OutOfTime(Exception):
+    """`max_seconds` have passed."""
+
+
+class Observer(Protocol):
+    def observe(self, figures: dict[str, float], status: str) -> None: ...
+
+
+class Loop:
+    def __init__(
+        self,
+        deadline: float,
+        observers: Sequence[Observer],
+        errors: Callable[[Point], dict[str, float]],
+    ) -> None:
+        self.deadline, self.observers, self.errors = deadline, observers, errors
+        #: What the strategy is doing, in a few words.
+        self.status = "training"
+        self._losses = {"loss/total": float("nan")}
+
+    def tick(self) -> None:
+        if perf_counter() > self.deadline:
+            raise OutOfTime
+
+    def run(self, points: Iterator[Point], steps: int) -> Iterator[Point]:
+        for point in islice(points, steps):
+            self.record(point)
+            yield point
+            self.tick()
+
+    def record(self, point: Point) -> None:
+        losses = point.term_losses()
+        self._losses = {"loss/total": sum(mean * weight for mean, weight in losses.values())}
+        self._losses |= {f"loss/{name}": mean for name, (mean, _) in losses.items()}
+        self.conclude(point.networks, point.objective.model.scope, self.errors(point))
+
+    def conclude(self, networks: Networks, scope: Scope, errors: dict[str, float]) -> None:
+        """Show the last losses beside these networks' constants and errors."""
+        figures = self._losses | {f"error/{name}": error for name, error in errors.items()}
+        for index in scope.having("constant"):
+            group, output = scope.slots[index]
+            value = float(networks[group].weights[0, output, 0])
+            figures[f"parameter/{scope.fields[index].name}"] = value
+        for observer in self.observers:
+            observer.observe(figures, self.status)

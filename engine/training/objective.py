@@ -1,0 +1,195 @@
+"""The weighted residuals of all terms, as a function of the networks' weights."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.compiler.model import Model, Term
+from engine.networks.base import Network, host, placed
+from engine.networks.batch import Batch, Networks, State
+from engine.training.factor import Factor, Rows
+
+# Damping, relative to each column, that keeps a singular problem solvable and moves no other.
+RIDGE = 1e-14
+
+
+@dataclass(eq=False)
+class Part:
+    """Terms that share their points. Each residual is weighted by √share × emphasis / size."""
+
+    batch: Batch
+    terms: Sequence[Term]  # the term of each row
+    points: np.ndarray  # [site, axis]
+    cells: np.ndarray  # [site]: the cell of the objective's mesh that it stands for
+    shares: np.ndarray  # [block, point]: summing to 1 in each cell; 1 for a reading; 0 if padding
+    emphasis: np.ndarray  # [row]: the square root of the term's weight
+    sizes: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))
+    strength: np.ndarray | float = 1.0  # on top of the weight: how hard a constraint holds
+    weights: Tensor = field(init=False)
+    jacobian: list[tuple[np.ndarray, Tensor]] | None = None  # kept while it cannot change
+
+    def __post_init__(self) -> None:
+        self.reweigh()
+
+    def reweigh(self) -> None:
+        weights = np.sqrt(self.shares)[..., None] * (self.emphasis * self.strength / self.sizes)
+        self.weights, self.jacobian = placed(weights, self.batch.like), None
+
+    @property
+    def kind(self) -> str:
+        return self.terms[0].kind
+
+
+class Objective:
+    def __init__(
+        self, model: Model, parts: list[Part], networks: Networks, cells: np.ndarray, tick: Callable[[], None]
+    ) -> None:
+        self.model, self.parts, self.cells, self.tick = model, parts, cells, tick
+        self.counts = [len(network.mesh) for network in networks]
+        self.firsts = np.cumsum(self.counts) - self.counts
+        self.widths = np.repeat([network.width for network in networks], self.counts)
+        self.lengths = [count * network.width for count, network in zip(self.counts, networks)]
+        self.linear = all(p.batch.plan.linear for p in parts) and all(n.linear for n in networks)
+        scope = model.scope
+        #: The network that holds the unknown constants.
+        self.constants = next((g for g in range(len(networks)) if not scope.leader(g).axes), None)
+
+    def at(self, networks: Networks) -> "Point":
+        return Point(self, tuple(networks), [part.batch.evaluate(networks) for part in self.parts])
+
+    def split(self, flat: Tensor) -> list[Tensor]:
+        """From [weight, ...] over all networks to [piece, weight, ...] for each."""
+        return [part.unflatten(0, (n, -1)) for part, n in zip(flat.split(self.lengths), self.counts)]
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """The objective at one set of weights."""
+
+    objective: Objective
+    networks: tuple[Network, ...]
+    states: list[State]
+
+    def reweighed(self) -> "Point":
+        """The same point, after the objective's weights have changed."""
+        return Point(self.objective, self.networks, self.states)
+
+    def detached(self) -> "Point":
+        """The same point, without its autograd graph."""
+        networks = (replace(n, weights=n.weights.detach()) for n in self.networks)  # type: ignore[type-var]
+        states = [state._replace(values=state.values.detach()) for state in self.states]
+        return Point(self.objective, tuple(networks), states)
+
+    def moved(self, step: Tensor) -> "Point":
+        steps = self.objective.split(step)
+        return self.objective.at([n.moved(s) for n, s in zip(self.networks, steps)])
+
+    @cached_property
+    def residuals(self) -> list[Tensor]:
+        parts = self.objective.parts
+        return [(s.values * p.weights).flatten(1) for s, p in zip(self.states, parts)]
+
+    @cached_property
+    def vector(self) -> Tensor:
+        return torch.cat([residual.flatten() for residual in self.residuals])
+
+    @cached_property
+    def loss(self) -> float:
+        """The sum of squares; infinite where a residual is not a number."""
+        loss = float(self.vector.detach() @ self.vector.detach())
+        return loss if loss == loss else np.inf
+
+    @cached_property
+    def rows(self) -> list[Rows]:
+        objective, found = self.objective, []
+        for part, state, residual in zip(objective.parts, self.states, self.residuals):
+            links = part.jacobian or [
+                (objective.firsts[group] + pieces, matrix)
+                for group, pieces, matrix in part.batch.links(self.networks, state, part.weights)
+            ]
+            if part.batch.plan.linear and all(network.linear for network in self.networks):
+                part.jacobian = links
+            found.append(Rows(residual, links))
+        return found
+
+    @cached_property
+    def column_norms(self) -> Tensor:
+        squares = self._gather(lambda _, matrix: torch.linalg.vector_norm(matrix, dim=1) ** 2)
+        return torch.where(squares > 0, squares.sqrt(), 1.0)
+
+    def pull(self, vector: Tensor) -> Tensor:
+        """Jᵀ vector."""
+        parts = vector.split([residual.numel() for residual in self.residuals])
+        return self._gather(lambda k, matrix: (parts[k].view(len(matrix), 1, -1) @ matrix)[:, 0])
+
+    def push(self, step: Tensor) -> Tensor:
+        """J step."""
+        steps, found = self.objective.split(step), []
+        for residual, links in self.rows:
+            change = torch.zeros_like(residual)
+            for pieces, matrix in links:
+                group, own = self._within(pieces)
+                change += (matrix @ steps[group][own, :, None])[..., 0]
+            found.append(change.flatten())
+        return torch.cat(found)
+
+    def dense(self) -> Tensor:
+        """The Jacobian as one matrix, for networks of a single piece."""
+        if len(self.objective.widths) == 1:
+            blocks = [sum((m for _, m in links[1:]), links[0][1]) for _, links in self.rows]
+            return torch.cat([block.flatten(0, 1) for block in blocks])
+        matrix = self.vector.new_zeros(len(self.vector), sum(self.objective.lengths))
+        bands = matrix.split([residual.numel() for residual in self.residuals])
+        for band, (_, links) in zip(bands, self.rows):
+            for pieces, block in links:
+                band.split(self.objective.lengths, dim=1)[pieces[0]].add_(block.flatten(0, 1))
+        return matrix
+
+    def factor(self, damping: Tensor | float = 0.0) -> Factor:
+        objective = self.objective
+        return Factor(
+            self.rows,
+            objective.widths,
+            RIDGE * self.column_norms + damping,
+            None if objective.constants is None else int(objective.firsts[objective.constants]),
+            any(part.kind == "data" for part in objective.parts),
+            objective.tick,
+        )
+
+    def term_losses(self) -> dict[str, tuple[float, float]]:
+        """Each term's scaled mean square, and its weight."""
+        found: dict[str, tuple[float, float]] = {}
+        for part, state in zip(self.objective.parts, self.states):
+            squares = (host(state.values) / part.sizes) ** 2
+            means = part.shares.ravel() @ squares.reshape(-1, len(part.terms)) / part.shares.sum()
+            for term, mean, emphasis in zip(part.terms, means.tolist(), part.emphasis.tolist()):
+                found[term.name] = found.get(term.name, (0.0,))[0] + mean, emphasis**2
+        return found
+
+    def fault(self) -> str | None:
+        """Names the first term that is not finite, and the point."""
+        for part, state in zip(self.objective.parts, self.states):
+            values = part.batch.unsorted(state.values)
+            for site, row in np.argwhere(~np.isfinite(values))[:1]:
+                place = self.objective.model.region.describe(part.points[site])
+                what = "NaN" if np.isnan(values[site, row]) else "infinite"
+                return f"{part.terms[row].name} is {what} at {place}"
+        return None
+
+    def _within(self, pieces: np.ndarray) -> tuple[int, Tensor]:
+        group = int(np.searchsorted(self.objective.firsts, pieces[0], "right")) - 1
+        return group, placed(pieces - self.objective.firsts[group], self.vector)
+
+    def _gather(self, by_block: Callable[[int, Tensor], Tensor]) -> Tensor:
+        """Sum [block, weight] values of every link into one vector over all weights."""
+        total = self.vector.new_zeros(sum(self.objective.lengths))
+        sums = self.objective.split(total)
+        for k, (_, links) in enumerate(self.rows):
+            for pieces, matrix in links:
+                group, own = self._within(pieces)
+                sums[group].index_add_(0, own, by_block(k, matrix))
+        return total

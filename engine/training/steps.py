@@ -1,0 +1,121 @@
+"""Least-squares steps that keep unknown constants within their bounds."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.networks.base import host, placed
+from engine.training.factor import Factor
+from engine.training.objective import Point
+
+
+@dataclass
+class Stepper:
+    #: Skip the pivoting safeguards for a square problem on one piece, and solve it by LU.
+    quick: bool = False
+    #: The share of the way to a bound that one step may go.
+    reach: float = 1.0
+    #: Added to the damping of each weight.
+    restraint: Callable[[Point], Tensor | float] = lambda point: 0.0
+    #: By how much the last step was expected to lower the sum of squares.
+    gain: float = np.inf
+    factor: Factor | None = None
+    #: The last step, if it alone and all of it was taken.
+    last: Tensor | None = None
+
+    def __call__(self, point: Point, damping: Tensor | float = 0.0) -> Tensor:
+        widths = point.objective.widths
+        if self.quick and len(widths) == 1 and len(point.vector) == widths[0]:
+            self.gain = point.loss
+            self.last = torch.linalg.solve_ex(point.dense(), -point.vector).result
+            return self.last
+        self.factor = None  # frees the last one first
+        self.factor = factor = point.factor(damping + self.restraint(point))
+        right = -factor.reduced
+        if (room := self._room(point)) is not None:
+            own, low, high = room
+            corner = factor.corner(len(low))
+            right[own] = corner @ _bounded(corner, right[own], low, high)
+        self.gain = float(-right @ (2 * factor.reduced + right))
+        self.last = self.within_bounds(point, factor.solve(right[:, None])[:, 0])
+        return self.last
+
+    def negligible(self, point: Point, trial: Point) -> bool:
+        """Whether the step changed the loss by no more than rounding could."""
+        return max(self.gain, trial.loss - point.loss) <= 1e-10 * point.loss + 1e-29
+
+    def within_bounds(self, point: Point, step: Tensor) -> Tensor:
+        if (room := self._room(point)) is not None:
+            own, low, high = room
+            step = step.clone()
+            step[own] = step[own].clamp(placed(low, step), placed(high, step))
+        return step
+
+    def _room(self, point: Point) -> tuple[slice, np.ndarray, np.ndarray] | None:
+        """Where the constants are among the weights, and how far each may fall and rise."""
+        objective, scope = point.objective, point.objective.model.scope
+        if (group := objective.constants) is None:
+            return None
+        bounds = np.array([scope.fields[index].bounds for index in scope.groups[group]])
+        if not np.isfinite(bounds).any():
+            return None
+        low, high = self.reach * (bounds.T - host(point.networks[group].weights).ravel())
+        start = sum(objective.lengths[:group])
+        return slice(start, start + len(bounds)), np.minimum(low, 0), np.maximum(high, 0)
+
+
+def _bounded(triangle: Tensor, right: Tensor, low: np.ndarray, high: np.ndarray) -> Tensor:
+    """The least-squares solution of a small triangular system within bounds."""
+    free = torch.linalg.solve_triangular(triangle, right[:, None], upper=True)[:, 0]
+    if not ((host(free) < low) | (host(free) > high)).any():
+        return free
+    from scipy.optimize import lsq_linear
+
+    matrix, size = host(triangle), float(right.norm())
+    units = size / np.linalg.norm(matrix, axis=0)
+    bounds = low / units, np.maximum(high / units, np.nextafter(low / units, np.inf))
+    found = lsq_linear(matrix * units / size, host(right) / size, bounds, "bvls", tol=1e-14)
+    return placed(found.x * units, right)
+
+
+class DampedSolver:
+    """Levenberg-Marquardt's linear algebra at one point, for any damping.
+
+    Pieces are solved by QR. A deep network is solved by Cholesky on the smaller side of its
+    Jacobian, which is cheaper and as accurate as its damping needs.
+    """
+
+    def __init__(self, point: Point, stepper: Stepper) -> None:
+        self.point, self.stepper = point, stepper
+        self.deep = not all(network.linear for network in point.networks)
+        self.units = point.column_norms
+        if self.deep:
+            self.units = torch.full_like(self.units, float(self.units.median()))
+            self.matrix = matrix = point.dense() / self.units
+            self.wide = len(matrix) < matrix.shape[1]
+            self.gram = matrix @ matrix.T if self.wide else matrix.T @ matrix
+
+    def size(self, step: Tensor) -> float:
+        return float((step * self.units).norm())
+
+    def __call__(self, damping: float) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The step, and the map from any other residual to its step."""
+        point, stepper = self.point, self.stepper
+        if not self.deep:
+            step = stepper(point, damping * self.units)
+            factor = stepper.factor
+            assert factor is not None
+            return step, lambda r: -factor.solve(factor.solve_transposed(point.pull(r)[:, None]))[:, 0]
+        damped = self.gram.clone()
+        damped.diagonal().add_(damping**2)
+        lower = torch.linalg.cholesky_ex(damped).L
+
+        def solve(residual: Tensor) -> Tensor:
+            right = residual if self.wide else residual @ self.matrix
+            found = torch.cholesky_solve(right[:, None], lower)[:, 0]
+            return -(found @ self.matrix if self.wide else found) / self.units
+
+        return stepper.within_bounds(point, solve(point.vector)), solve

@@ -1,0 +1,1 @@
+"""What can be said of a trained network: its error, uniqueness, covariance and fit."""

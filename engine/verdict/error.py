@@ -1,0 +1,88 @@
+"""The error of a network, from the correction that a richer network makes to it.
+
+A small loss does not mean a small error. So the problem is linearised at the network, on more
+features and other points, and solved for the correction: to first order, that is the error.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from engine.compiler.model import Scope
+from engine.networks.base import host
+from engine.networks.batch import Networks
+from engine.networks.moments import by_field, sampled
+from engine.training.objective import Point
+from engine.training.scales import EPSILON
+
+# The richer network has an error of its own. Where convergence is slowest, at a singularity,
+# the correction has been about half of the true error.
+SAFETY = 2.0
+# No function is asked to be closer than this many roundings of its size.
+ROUNDINGS = 100
+# A function is indistinguishable from a constant when it varies by less than this × its error.
+NOISE = 10
+
+
+class Estimate(NamedTuple):
+    error: float
+    culprit: str  # the function, constant or term that it belongs to
+    point: np.ndarray | None = None  # where a term is furthest from holding
+
+
+def compare(
+    networks: Networks, corrected: Networks, scope: Scope, implied: np.ndarray, tolerance: float
+) -> Estimate:
+    """The largest relative L2 difference over the functions and constants."""
+    moments = []
+    for group, (network, better) in enumerate(zip(networks, corrected)):
+        truth, shares = sampled(better, scope, group)
+        errors = sampled(network, scope, group, better)[0] - truth
+        units = abs(truth).max(axis=0) + abs(errors).max(axis=0) + 1e-300  # squares must not overflow
+        parts = (errors, truth, truth - shares @ truth if scope.leader(group).axes else truth)
+        moments.append(np.sqrt([shares @ (part / units) ** 2 for part in parts]) * units)
+    table = by_field(scope, moments)
+    names = np.array([field.name for field in scope.fields])
+    worst = Estimate(0.0, names[0])
+    for name in dict.fromkeys(names[scope.having("solved", "inferred", "constant")]):
+        error, size, variation = np.hypot.reduce(table[:, names == name], axis=1)
+        yardstick = max(variation, min(size, ROUNDINGS * SAFETY * EPSILON * size / tolerance))
+        if variation <= NOISE * error:
+            natural = max(size, implied[names == name].max())
+            yardstick = natural if variation <= tolerance * natural else yardstick
+        relative = max(SAFETY * error / yardstick, EPSILON) if error else EPSILON
+        if not relative <= worst.error:
+            worst = Estimate(float(relative) if relative == relative else np.inf, str(name))
+    return worst
+
+
+def misfit(point: Point, soft: frozenset[str] = frozenset()) -> Estimate:
+    """What a least-squares solution leaves unsatisfied, relative to the size of its terms.
+
+    The correction cannot show this: the best compromise between contradictory terms needs none.
+    A cell counts by its share of the region. On a face it counts by the square of its share,
+    since a disagreement on a small part of a face reaches only as far into the region.
+    """
+    objective = point.objective
+    region, worst = objective.model.region, Estimate(0.0, "")
+    extents = np.ptp(objective.cells, axis=2) / region.spans
+    for part, state in zip(objective.parts, point.states):
+        term = part.terms[0]
+        if part.kind == "data" or term.name in soft:
+            continue
+        pinned = {axis for place in term.places for axis, _ in place.fixed}
+        along = [axis for axis in term.axes if axis not in pinned]
+        if part.kind == "condition":
+            reach = extents[:, along].prod(axis=1) ** 2 if along or len(term.places) == 1 else extents.prod(axis=1)
+            reach = reach if len(region.spans) > 1 else np.ones(len(extents))
+        else:
+            reach = extents.prod(axis=1)
+        weights = part.shares * reach[part.cells[part.batch.take]]
+        squares = np.nan_to_num((host(state.values) / part.sizes) ** 2, nan=np.inf)
+        squares = np.where(weights[..., None] > 0, squares, 0) * weights[..., None]
+        totals = np.sqrt(squares.sum(axis=(0, 1)))
+        if totals.max() > worst.error:
+            row = int(totals.argmax())
+            site = part.batch.take.ravel()[squares[..., row].argmax()]
+            worst = Estimate(float(totals[row]), part.terms[row].name, part.points[site])
+    return worst

@@ -1,0 +1,1 @@
+"""The problems that ship with the engine; installed as `engine_problems`."""
