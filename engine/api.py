@@ -53,7 +53,9 @@ def solve(problem: Problem, **options: Any) -> Solution:
     if outcome.reason is not None:
         known = np.isfinite(outcome.error)
         best = f" The best error estimate is {outcome.error:.1e}, for a tolerance of {tolerance:g}."
-        raise NotConverged(outcome.message + best * (known and outcome.error > tolerance), outcome.reason, solution)
+        raise NotConverged(
+            outcome.message + best * (known and outcome.error > tolerance), outcome.reason, solution
+        )
     return solution
 
 

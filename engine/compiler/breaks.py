@@ -68,7 +68,9 @@ def jumps(expression: sp.Expr, scope: Scope, axis: int) -> bool:
         others[c] = low + (high - low) / np.e
 
     def change(width: float) -> np.ndarray:
-        sides = [program.numbers({**others, coordinate: cuts[1:-1] + w})[0] for w in (-width, width)]
+        sides = [
+            program.numbers({**others, coordinate: cuts[1:-1] + w})[0] for w in (-width, width)
+        ]
         return abs(sides[1] - sides[0])
 
     # Across a jump the change does not grow with the width.

@@ -35,7 +35,9 @@ def joints(
                 for order in range(orders[index, axis]):
                     after = scope.probe(index, axis, order)
                     jump = sizes.get(index, 0) if order == orders[index, axis] - 1 else 0
-                    expressions.append(after - after.xreplace({coordinate: column("before")}) - jump)
+                    expressions.append(
+                        after - after.xreplace({coordinate: column("before")}) - jump
+                    )
             if expressions:
                 axes = scope.leader(group).axes
                 found[group, axis] = Term("continuity", "joint", tuple(expressions), axes)
@@ -106,7 +108,9 @@ def _load(expression: sp.Expr, scope: Scope, axis: int) -> sp.Expr:
                 )
             width = column("nudge")
             rise = step.xreplace({x: x + width}) - step.xreplace({x: x - width})
-            total += sp.Piecewise((factor * rise / slope, sp.Ne(rise, 0, evaluate=False)), (0, True))
+            total += sp.Piecewise(
+                (factor * rise / slope, sp.Ne(rise, 0, evaluate=False)), (0, True)
+            )
     return total
 
 

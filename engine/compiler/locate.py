@@ -43,7 +43,9 @@ def locate(
         cells, rule = scope.region.box[None], Rule((32,) * len(axes), most=4096)
         points = {p: sample(scope.region, p, cells, axes, rule).points for p in places}
         places = [place for place in places if len(points[place])]
-        if needs_normal and any(np.isnan(normals(scope.region, p, points[p])).any() for p in places):
+        if needs_normal and any(
+            np.isnan(normals(scope.region, p, points[p])).any() for p in places
+        ):
             raise ProblemError(f"{role} has a normal derivative, but is not on the region's edge.")
     if not places:
         raise ProblemError(f"{role} holds nowhere in the domain: check at={condition.at}.")
@@ -76,11 +78,17 @@ def _lift_literals(
         }
         arguments = {probe.where[k] for probe, k in found.items()}
         if all(a.free_symbols <= scope.values.keys() and not a.has(Probe) for a in arguments):
-            values = {coordinate_value(number(a, scope, role), scope, axis, role) for a in arguments}
+            values = {
+                coordinate_value(number(a, scope, role), scope, axis, role) for a in arguments
+            }
             if len(values) == 1:
                 fixed.append((axis, values.pop()))
                 moved = {
-                    p: Probe(p.field, p.orders, [*p.where[:k], scope.coordinates[axis], *p.where[k + 1 :]])
+                    p: Probe(
+                        p.field,
+                        p.orders,
+                        [*p.where[:k], scope.coordinates[axis], *p.where[k + 1 :]],
+                    )
                     for p, k in found.items()
                 }
                 expressions = [expression.xreplace(moved) for expression in expressions]
@@ -94,7 +102,9 @@ def _places(
     if at is None:
         return [Place()]
     if isinstance(at, dict):
-        values = {axes[name_of(c)]: number(lower(v), scope, f"at= of {role}") for c, v in at.items()}
+        values = {
+            axes[name_of(c)]: number(lower(v), scope, f"at= of {role}") for c, v in at.items()
+        }
         return [Place(tuple((a, coordinate_value(v, scope, a, role)) for a, v in values.items()))]
     if isinstance(at, Boundary):
         own = [axes[c.name] for c in at.coordinates]

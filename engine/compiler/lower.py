@@ -60,7 +60,9 @@ class Lowering:
             raise ProblemError(f"The problem has no {node.name}. {choices(node.name, self.names)}")
         variables, body = self.names[node.name]
         if len(variables) != len(node.args):
-            form = f"{node.name}({', '.join(v.name for v in variables)})" if variables else node.name
+            form = (
+                f"{node.name}({', '.join(v.name for v in variables)})" if variables else node.name
+            )
             raise ProblemError(f"{node} does not match {form}, as the problem declares it.")
         arguments = {v: self(arg, bound) for v, arg in zip(variables, node.args)}
         return body.xreplace({v: arg for v, arg in arguments.items() if v != arg})
@@ -110,7 +112,9 @@ class Lowering:
 def _written_out(node: sp.Sum) -> sp.Expr:
     *inner_limits, (index, low, high) = node.limits
     if not (low.is_Integer and high.is_Integer and high - low < MAX_SUMMANDS):
-        raise ProblemError(f"{node}: a Sum needs whole-number limits, under {MAX_SUMMANDS:,} apart.")
+        raise ProblemError(
+            f"{node}: a Sum needs whole-number limits, under {MAX_SUMMANDS:,} apart."
+        )
     body = sp.Sum(node.function, *inner_limits) if inner_limits else node.function
     return sp.Add(*(body.subs(index, k) for k in range(low, high + 1)))
 

@@ -75,7 +75,9 @@ class Scope:
     def probe(self, index: int, axis: int | None = None, order: int = 0) -> Probe:
         """A field, or its derivative along one axis, at the coordinates themselves."""
         axes = self.fields[index].axes
-        return Probe(index, [order * (a == axis) for a in axes], [self.coordinates[a] for a in axes])
+        return Probe(
+            index, [order * (a == axis) for a in axes], [self.coordinates[a] for a in axes]
+        )
 
 
 class Readings(NamedTuple):

@@ -113,7 +113,9 @@ class _Names(Mapping[str, Definition]):
                 raise ProblemError(f"{key} is Unknown, but is in no equation or condition.")
             return self._unknown(name, value)
         if not isinstance(key, AppliedUndef | sp.Symbol | str):
-            raise ProblemError(f"parameters has the bare function {key}; write {key}(t) as the key.")
+            raise ProblemError(
+                f"parameters has the bare function {key}; write {key}(t) as the key."
+            )
         arguments = getattr(key, "args", ())
         variables = tuple(sp.Dummy(getattr(a, "name", "s"), real=True) for a in arguments)
         if isinstance(value, Table):

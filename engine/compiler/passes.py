@@ -66,7 +66,12 @@ def _equations(equations: Sequence[Condition], scope: Scope, experiment: str) ->
         expressions = _real_parts(lowered + fluxes.take_definitions(), scope)
         axes = free_axes(expressions, scope)
         yield Term(
-            name, "equation", tuple(expressions), axes, weight=equation.weight, stated=equation.relation
+            name,
+            "equation",
+            tuple(expressions),
+            axes,
+            weight=equation.weight,
+            stated=equation.relation,
         )
 
 
@@ -80,7 +85,13 @@ def _conditions(
         axes = free_axes(lowered + shapes, scope)
         expressions = tuple(_real_parts(lowered, scope))
         yield Term(
-            name, "condition", expressions, axes, places, condition.weight, stated=condition.relation
+            name,
+            "condition",
+            expressions,
+            axes,
+            places,
+            condition.weight,
+            stated=condition.relation,
         )
 
 

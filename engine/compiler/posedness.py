@@ -107,7 +107,9 @@ def _conditions_suffice(model: Model) -> None:
     if local and not model.periodic and _is_regular(program, leading, model):
         given = sum(len(t.expressions) * len(t.places) for t in model.of_kind("condition"))
         orders = ", ".join(
-            f"{scope.fields[i].name} has order {model.orders[i, 0]}" for i in fields if model.orders[i, 0]
+            f"{scope.fields[i].name} has order {model.orders[i, 0]}"
+            for i in fields
+            if model.orders[i, 0]
         )
         constants = " and each Unknown constant needs one" if scope.having("constant") else ""
         raise ProblemError(

@@ -20,7 +20,9 @@ class Program:
         duals = [walker(expression) for expression in expressions]
         tape, self._registers = walker.tape, list(walker.inputs.values())
         number = {register: k for k, register in enumerate(self._registers)}
-        entries = [(e, probe, slope) for e, d in enumerate(duals) for probe, slope in d.slopes.items()]
+        entries = [
+            (e, probe, slope) for e, d in enumerate(duals) for probe, slope in d.slopes.items()
+        ]
 
         #: Coordinates, columns, probes and integrals, in the order in which it takes their values.
         self.inputs = list(walker.inputs)
@@ -79,5 +81,7 @@ def number(expression: sp.Expr, scope: Scope, role: str) -> float:
     program = Program([expression], scope)
     value = None if program.inputs else program.numbers({})[0]
     if value is None or np.iscomplexobj(value) or not np.isfinite(value):
-        raise ProblemError(f"{role} must be a real number, or made of parameters with known values.")
+        raise ProblemError(
+            f"{role} must be a real number, or made of parameters with known values."
+        )
     return float(value)

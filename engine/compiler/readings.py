@@ -22,15 +22,25 @@ def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> It
     lowered = {expression: lower(expression) for expression in observed}
     at = {name_of(c): value for c, value in data.at.items()}
     axes = free_axes(list(lowered.values()), scope)
-    sources = {axis: at.get(scope.coordinates[axis].name, scope.coordinates[axis].name) for axis in axes}
+    sources = {
+        axis: at.get(scope.coordinates[axis].name, scope.coordinates[axis].name) for axis in axes
+    }
     sigmas = _sigmas(data, observed)
     needed = [title for title in (*sources.values(), *sigmas.values()) if isinstance(title, str)]
     titles = list(observed.values())
-    found = read_columns(data.source, needed + titles) if data.observed else read_columns(data.source, needed, titles)
+    found = (
+        read_columns(data.source, needed + titles)
+        if data.observed
+        else read_columns(data.source, needed, titles)
+    )
     points = _points(found, sources, lower, scope)
     present = {expression: title for expression, title in observed.items() if title in found.values}
     for expression, title in present.items():
-        if not lowered[expression].has(Probe) or lowered[expression].has(sp.I) and not lowered[expression].is_real:
+        if (
+            not lowered[expression].has(Probe)
+            or lowered[expression].has(sp.I)
+            and not lowered[expression].is_real
+        ):
             raise ProblemError(
                 f"Readings of {expression} cannot be fitted: observe a real expression of what is "
                 "solved for, such as u, re(u) or Abs(u)."
@@ -46,7 +56,9 @@ def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> It
         )
         name = data.name if data.name and len(present) == 1 else f"{data.name or 'data'} {title}"
         residual = lowered[expression] - column("reading")
-        yield Term(name, "data", (residual,), axes, (), data.weight, readings, experiment, expression)
+        yield Term(
+            name, "data", (residual,), axes, (), data.weight, readings, experiment, expression
+        )
 
 
 def _functions(lower: Lowering, scope: Scope) -> dict[sp.Expr, str]:
@@ -81,7 +93,9 @@ def _points(found: Columns, sources: dict[int, Any], lower: Lowering, scope: Sco
     points = np.tile(region.box[:, 0], (len(found.rows), 1))
     for axis, source in sources.items():
         fixed = not isinstance(source, str)
-        points[:, axis] = number(lower(source), scope, "at= of Data") if fixed else found.values[source]
+        points[:, axis] = (
+            number(lower(source), scope, "at= of Data") if fixed else found.values[source]
+        )
     outside = ~region.contains(points, slack=1e-9) & ~np.isnan(points.sum(axis=1))
     if outside.any():
         raise ProblemError(

@@ -45,7 +45,9 @@ class Tape:
         key = (function, args)
         if key not in self._nodes:
             if all(map(self.is_constant, args)):
-                self._nodes[key] = self.constant(function(*(self.constants[a] for a in args)).item())
+                self._nodes[key] = self.constant(
+                    function(*(self.constants[a] for a in args)).item()
+                )
             else:
                 self._nodes[key] = node = self.register()
                 self.steps[node] = key

@@ -144,7 +144,9 @@ class Walker:
 
         def at(order: int) -> int:
             function = partial(_interpolate, self.scope.tables[table], order)
-            return self.tape.apply(self._lookups.setdefault((table, order), function), argument.node)
+            return self.tape.apply(
+                self._lookups.setdefault((table, order), function), argument.node
+            )
 
         return Dual(at(order), self._combine([(at(order + 1), argument)]))
 

@@ -43,7 +43,9 @@ def sample(
     numbers = np.arange(len(cells))
     for axis, value in place.fixed:
         low, high = cells[:, axis].T
-        holds = (low <= value) & ((value < high) | (high == value) & (value == high.max(initial=value)))
+        holds = (low <= value) & (
+            (value < high) | (high == value) & (value == high.max(initial=value))
+        )
         if region.levels:  # the piece above an inner edge may lie outside the region
             holds = (low <= value) & (value <= high)
         cells, numbers = cells[holds], numbers[holds]
@@ -69,7 +71,9 @@ def normals(region: Region, place: Place, points: np.ndarray) -> np.ndarray:
         return region.outward(points, region.gradient(place.surface, points))
     found = np.full(points.shape, np.nan)
     for axis, _ in place.fixed:
-        across = region.outward(points, np.broadcast_to(np.eye(points.shape[1])[axis], points.shape))
+        across = region.outward(
+            points, np.broadcast_to(np.eye(points.shape[1])[axis], points.shape)
+        )
         found = np.where(np.isnan(found), across, found)
     return found
 

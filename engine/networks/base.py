@@ -54,7 +54,9 @@ class Network(ABC):
         """Values [point, output] at points [point, axis]."""
         pieces = self.mesh.locate(points) if pieces is None else pieces
         take, _ = in_blocks(pieces)
-        table = self.derivatives(self.prepare(points[take], pieces[take[:, 0]], ((0,) * points.shape[1],)))
+        table = self.derivatives(
+            self.prepare(points[take], pieces[take[:, 0]], ((0,) * points.shape[1],))
+        )
         values = np.empty((len(points), self.outputs))
         values[take] = host(table[:, :, 0])
         return values

@@ -124,7 +124,9 @@ class Batch:
                 product = outer[..., None] * matrix[:, :, None]
                 yield Link(group, np.full(shape[0], piece), product.flatten(1, 2))
 
-    def gains(self, networks: Networks, state: State, spans: np.ndarray | None = None) -> np.ndarray:
+    def gains(
+        self, networks: Networks, state: State, spans: np.ndarray | None = None
+    ) -> np.ndarray:
         """How much a unit change of each field moves each row: [block, row, field].
 
         The change varies over a share of each piece, or of the `spans` of the coordinates.
@@ -140,7 +142,9 @@ class Batch:
             np.add.at(gains, (slice(None), plan.rows[tap.slopes], plan.fields[tap.slopes]), reach)
         for integral, inner in zip(self._integrals, state.inner):
             within = integral.batch.gains(networks, inner, spans).mean(axis=0) * integral.length
-            gains[:, plan.rows[integral.spec.slopes]] += sizes[:, integral.spec.slopes, None] * within
+            gains[:, plan.rows[integral.spec.slopes]] += (
+                sizes[:, integral.spec.slopes, None] * within
+            )
         return gains
 
     def unsorted(self, values: Tensor) -> np.ndarray:
@@ -167,7 +171,9 @@ def _fetch(tap: Tap, derivatives: Tensor, inputs: list[Tensor]) -> None:
 
 def _positions(tap: Tap, sites: Sites, plan: Plan) -> np.ndarray:
     points = np.empty((sites.count, len(tap.where)))
-    columns = tap.position.numbers(sites.columns) if tap.position else map(sites.columns.get, tap.where)
+    columns = (
+        tap.position.numbers(sites.columns) if tap.position else map(sites.columns.get, tap.where)
+    )
     for k, values in enumerate(columns):
         points[:, k] = values
     region, leader = plan.scope.region, plan.scope.leader(tap.group)
@@ -204,13 +210,20 @@ class _Quadrature:
         low, high = (np.broadcast_to(end, take.shape) for end in spec.limits.numbers(columns))
         marks = np.sort(self._marks(networks, columns, low, high, cuts), axis=1)
         lengths = np.diff(marks, axis=1)
-        owners, segments = np.nonzero((lengths > 0) | (np.arange(lengths.shape[1]) == 0) & (low == high)[:, None])
+        owners, segments = np.nonzero(
+            (lengths > 0) | (np.arange(lengths.shape[1]) == 0) & (low == high)[:, None]
+        )
         nodes, shares = line(max(network.detail for network in networks))
-        nodes, shares = (nodes + np.arange(density)[:, None]).ravel() / density, np.tile(shares, density) / density
+        nodes, shares = (
+            (nodes + np.arange(density)[:, None]).ravel() / density,
+            np.tile(shares, density) / density,
+        )
         lengths = lengths[owners, segments, None]
         inner = {symbol: values[owners].repeat(len(nodes)) for symbol, values in columns.items()}
         inner[variable] = (marks[owners, segments, None] + lengths * nodes).ravel()
-        self.batch = batch = Batch(spec.integrand, networks, Sites(len(inner[variable]), inner), cuts, density)
+        self.batch = batch = Batch(
+            spec.integrand, networks, Sites(len(inner[variable]), inner), cuts, density
+        )
         weights = (np.sign(high - low)[owners, None] * lengths * shares).ravel()
         self.weights = placed(weights[batch.take] * batch.used, batch.like)
         self.owners = owners.repeat(len(nodes))[batch.take]
@@ -232,8 +245,14 @@ class _Quadrature:
                 edges = networks[tap.group].mesh.edges[k][1:-1]
                 if argument == variable:
                     marks.append(np.tile(edges, (len(low), 1)))
-                elif tap.position and argument.has(variable) and set(tap.position.inputs) <= {*columns, variable}:
-                    a, b = (tap.position.numbers(columns | {variable: end})[k] for end in (low, high))
+                elif (
+                    tap.position
+                    and argument.has(variable)
+                    and set(tap.position.inputs) <= {*columns, variable}
+                ):
+                    a, b = (
+                        tap.position.numbers(columns | {variable: end})[k] for end in (low, high)
+                    )
                     shares = (edges - a[:, None]) / np.where(a == b, 1, b - a)[:, None]
                     marks.append(low[:, None] + shares * (high - low)[:, None])
         if (axis := integral_axis(self.spec.integral, plan.scope)) is not None:

@@ -145,7 +145,11 @@ class Dense(Whole):
         found: list[tuple[Tensor, Tensor]] = []
         for shape, flat in zip(shapes, weights.split([a * b for a, b in shapes])):
             matrix = flat.view(shape)
-            inputs = activate(self.activation, found[-1][1], prepared.carried) if found else prepared.inputs
+            inputs = (
+                activate(self.activation, found[-1][1], prepared.carried)
+                if found
+                else prepared.inputs
+            )
             z = inputs @ matrix[:-1]
             z[0] += matrix[-1]
             found.append((inputs, z))

@@ -71,7 +71,9 @@ class Module(Whole):
 
         table = []
         for channel in channels:
-            function: Callable[[Tensor], Tensor] = lambda x: func.functional_call(self.body, named, (x,))  # noqa: E731
+            function: Callable[[Tensor], Tensor] = lambda x: func.functional_call(
+                self.body, named, (x,)
+            )  # noqa: E731
             for axis in np.arange(len(channel)).repeat(channel):
                 function = along(function, axis)
             table.append(function(inputs))

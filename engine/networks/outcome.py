@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
 from engine.errors import Reason
 from engine.networks.batch import Networks
@@ -26,7 +27,7 @@ class Series(NamedTuple):
     """Readings and the model's values for them."""
 
     observed: str
-    experiment: str
+    body: sp.Expr  # the observed expression, lowered
     points: np.ndarray
     readings: np.ndarray
     fitted: np.ndarray

@@ -81,5 +81,7 @@ class Plan:
             [(k, channel[k] * outputs + output[k]) for k in probes],
             slopes,
             np.array(targets, int),
-            np.array([channels[channel[k]] for k in by[slopes]], int).reshape(len(slopes), len(where)),
+            np.array([channels[channel[k]] for k in by[slopes]], int).reshape(
+                len(slopes), len(where)
+            ),
         )

@@ -66,12 +66,16 @@ class Query:
     def values(self, points: np.ndarray) -> np.ndarray:
         parts = [batch.unsorted(state.values) for batch, state in self._chunks(points, False)]
         table = np.concatenate([np.zeros((0, 1 + self.complex)), *parts])
-        return (table[:, 0] + 1j * table[:, 1] if self.complex else table[:, 0]).reshape(points.shape[:-1])
+        return (table[:, 0] + 1j * table[:, 1] if self.complex else table[:, 0]).reshape(
+            points.shape[:-1]
+        )
 
     def std(self, points: np.ndarray) -> np.ndarray:
         if not self.outcome.deviations:
             return np.zeros(points.shape[:-1])
-        parts = [batch.unsorted(self._std(batch, state)) for batch, state in self._chunks(points, True)]
+        parts = [
+            batch.unsorted(self._std(batch, state)) for batch, state in self._chunks(points, True)
+        ]
         return np.concatenate([np.zeros(0), *parts]).reshape(points.shape[:-1])
 
     def _std(self, batch: Batch, state: State) -> torch.Tensor:
@@ -83,19 +87,29 @@ class Query:
             spread += matrix @ placed(outcome.deviations[group][pieces], like)
             moved += matrix @ placed(outcome.free[group][pieces], like)
             could += self._could(matrix, group)
-        variance = (spread**2).sum(dim=2).masked_fill((moved.abs() > CHANGED * could).any(dim=2), torch.inf)
+        variance = (
+            (spread**2)
+            .sum(dim=2)
+            .masked_fill((moved.abs() > CHANGED * could).any(dim=2), torch.inf)
+        )
         return variance.view(like.shape).sum(dim=2).sqrt()
 
     def _could(self, matrix: torch.Tensor, group: int) -> torch.Tensor:
         """How far each free direction could move the expression, if nothing cancelled."""
         free, outputs = self.outcome.free[group], self.outcome.networks[group].outputs
-        sizes = abs(free).reshape(len(free), outputs, free.shape[1] // outputs, -1 if free.size else 0)
+        sizes = abs(free).reshape(
+            len(free), outputs, free.shape[1] // outputs, -1 if free.size else 0
+        )
         reach = matrix.abs().unflatten(2, (outputs, -1)).mean(dim=3)
         return reach @ placed(sizes.max(axis=(0, 2)), matrix)
 
     def _chunks(self, points: np.ndarray, slopes: bool) -> Iterator[tuple[Batch, State]]:
         networks, flat = self.outcome.networks, points.reshape(-1, points.shape[-1])
-        size = CHUNK // (50 * max(len(n.mesh) for n in networks)) + 16 if self.plan.integrals else CHUNK
+        size = (
+            CHUNK // (50 * max(len(n.mesh) for n in networks)) + 16
+            if self.plan.integrals
+            else CHUNK
+        )
         size = min(size, 40_000_000 // (8 * max(n.width for n in networks)) + 1)
         for start in range(0, len(flat), size):
             chunk = flat[start : start + size]
@@ -109,7 +123,9 @@ class Query:
                 if not self.plan.integrals or (last is not None and _agree(values, last, state)):
                     break
                 if (density := 2 * density) > MOST_DENSITY:
-                    raise ValueError("An integral in the expression does not converge: it is singular or too oscillatory.")
+                    raise ValueError(
+                        "An integral in the expression does not converge: it is singular or too oscillatory."
+                    )
                 last = values
             yield batch, state
 
@@ -117,4 +133,6 @@ class Query:
 def _agree(values: np.ndarray, last: np.ndarray, state: State) -> bool:
     """Whether two quadratures differ only by rounding of the integrands, or of the result."""
     change = abs(values - last).max()
-    return not change > QUADRATURE_ERROR * abs(values).max() or change <= 1e-14 * max(float(s.values.abs().max()) for s in state.inner)
+    return not change > QUADRATURE_ERROR * abs(values).max() or change <= 1e-14 * max(
+        float(s.values.abs().max()) for s in state.inner
+    )

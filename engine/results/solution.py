@@ -60,17 +60,25 @@ class Solution:
     """Call it with any expression of the problem's functions and parameters, and some points."""
 
     def __init__(
-        self, scope: Scope, outcome: Outcome, record: Record, exact: Mapping[str, tuple[sp.Expr, sp.Expr]]
+        self,
+        scope: Scope,
+        outcome: Outcome,
+        record: Record,
+        exact: Mapping[str, tuple[sp.Expr, sp.Expr]],
     ) -> None:
         self.scope, self.outcome, self.record, self.exact = scope, outcome, record, exact
         self._queries: dict[sp.Expr, Query] = {}
         self._png: bytes | None = None
 
-    def __call__(self, expression: Any, points: Points | None = None, experiment: str | None = None) -> np.ndarray:
+    def __call__(
+        self, expression: Any, points: Points | None = None, experiment: str | None = None
+    ) -> np.ndarray:
         """Values as an array in the points' broadcast shape. A list or matrix adds last axes."""
         return self._each("values", expression, points, experiment)
 
-    def std(self, expression: Any, points: Points | None = None, experiment: str | None = None) -> np.ndarray:
+    def std(
+        self, expression: Any, points: Points | None = None, experiment: str | None = None
+    ) -> np.ndarray:
         """The statistical standard error: 0 without data, infinite where they leave it free."""
         return self._each("std", expression, points, experiment)
 
@@ -107,7 +115,10 @@ class Solution:
                 found[name] = Parameter(scope.values[body])  # type: ignore[arg-type]
             elif not body.has(*scope.coordinates):
                 value, std = self.evaluate(body).item(), self.evaluate(body, kind="std").item()
-                at_bound = any(np.isclose(value, end, rtol=1e-12, atol=1e-12 * min(std, 1e30)) for end in bounds.get(body, ()))
+                at_bound = any(
+                    np.isclose(value, end, rtol=1e-12, atol=1e-12 * min(std, 1e30))
+                    for end in bounds.get(body, ())
+                )
                 found[name] = Parameter(value, std, body.has(*bounds), at_bound)
         return ByName(found)
 
@@ -134,7 +145,9 @@ class Solution:
         box = self.scope.region.box.copy()
         for group, network in enumerate(self.outcome.networks if not self.converged else ()):
             if not self.scope.region.levels or len(box) == len(self.scope.leader(group).axes):
-                box[list(self.scope.leader(group).axes)] = network.mesh.box if len(network.mesh.edges) else np.zeros((0, 2))
+                box[list(self.scope.leader(group).axes)] = (
+                    network.mesh.box if len(network.mesh.edges) else np.zeros((0, 2))
+                )
         return replace(self.scope.region, box=box)
 
     def summary(self) -> str:
@@ -150,7 +163,9 @@ class Solution:
 
     def png(self) -> bytes:
         if self._png is None:
-            self.plot().savefig(buffer := BytesIO(), format="png", dpi=110, pil_kwargs={"compress_level": 2})
+            self.plot().savefig(
+                buffer := BytesIO(), format="png", dpi=110, pil_kwargs={"compress_level": 2}
+            )
             self._png = buffer.getvalue()
         return self._png
 
@@ -168,25 +183,37 @@ class Solution:
     def lower(self, expression: Any, experiment: str | None = None) -> sp.Expr:
         stated, names = checked(expression, "The expression"), self.scope.names
         if experiment is not None and experiment not in names:
-            raise ProblemError(f"There is no experiment {experiment!r}. {choices(experiment, filter(None, names))}")
+            raise ProblemError(
+                f"There is no experiment {experiment!r}. {choices(experiment, filter(None, names))}"
+            )
         chosen = names.values() if experiment is None else [names[experiment]]
         lowered = {Lowering(own, self.scope.coordinates)(stated) for own in chosen}
         if len(lowered) > 1:
-            raise ProblemError(f"{stated} differs between experiments; pass experiment=, one of {', '.join(names)}.")
+            raise ProblemError(
+                f"{stated} differs between experiments; pass experiment=, one of {', '.join(names)}."
+            )
         return lowered.pop()
 
-    def evaluate(self, lowered: sp.Expr, points: Points | None = None, kind: str = "values") -> np.ndarray:
+    def evaluate(
+        self, lowered: sp.Expr, points: Points | None = None, kind: str = "values"
+    ) -> np.ndarray:
         if lowered not in self._queries:
             if len(self._queries) > 256:
                 self._queries.clear()
             self._queries[lowered] = Query(lowered, self.scope, self.outcome)
         query = self._queries[lowered]
-        return getattr(query, kind)(points_of({} if points is None else points, self.region, query.axes))
+        return getattr(query, kind)(
+            points_of({} if points is None else points, self.region, query.axes)
+        )
 
-    def _each(self, kind: str, expression: Any, points: Points | None, experiment: str | None) -> np.ndarray:
+    def _each(
+        self, kind: str, expression: Any, points: Points | None, experiment: str | None
+    ) -> np.ndarray:
         if isinstance(expression, sp.MatrixBase):
             flat = self._each(kind, list(expression), points, experiment)
-            return flat if expression.cols == 1 else flat.reshape(*flat.shape[:-1], *expression.shape)
+            return (
+                flat if expression.cols == 1 else flat.reshape(*flat.shape[:-1], *expression.shape)
+            )
         if isinstance(expression, list | tuple):
             return np.stack([self._each(kind, e, points, experiment) for e in expression], axis=-1)
         return self.evaluate(self.lower(expression, experiment), points, kind)
@@ -198,7 +225,11 @@ class Solution:
             for name, definition in names.items():
                 if bool(definition.variables) == functions:
                     shared = all(other.get(name) == definition for other in everywhere)
-                    own = name if shared and name + f"[{experiment}]" not in self._labels else f"{name}[{experiment}]"
+                    own = (
+                        name
+                        if shared and name + f"[{experiment}]" not in self._labels
+                        else f"{name}[{experiment}]"
+                    )
                     yield own, definition.body
 
     @cached_property

@@ -43,7 +43,9 @@ def _within_limit(path: Path, size: int) -> None:
 def _decode(path: Path) -> str:
     from charset_normalizer import from_path
 
-    match = from_path(path, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1).best()
+    match = from_path(
+        path, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1
+    ).best()
     if match is None or "\0" in str(match):
         raise ProblemError(f"{path} is not a text table; save it as CSV (UTF-8) or as .xlsx.")
     return str(match)

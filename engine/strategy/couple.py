@@ -41,12 +41,20 @@ def couple(job: Job, start: Networks | None = None) -> Outcome:
         job.loop.status = f"refining: {len(mesh)} piece(s)"
         networks = settled.point.networks
         job.offer(networks)
-        errors = local_errors(job, settled.point, mesh, resolution, yardsticks(job, settled, accuracy))
+        errors = local_errors(
+            job, settled.point, mesh, resolution, yardsticks(job, settled, accuracy)
+        )
         errors *= _splittable(job, mesh)
         crossings = events(networks, mesh) if rounds < 30 else ()
         if errors.max() <= accuracy and not len(crossings):
             checked = correct(job, networks, mesh, resolution)
-            estimate = compare(networks, checked.corrected.networks, job.scope, checked.scales.implied, job.tolerance)
+            estimate = compare(
+                networks,
+                checked.corrected.networks,
+                job.scope,
+                checked.scales.implied,
+                job.tolerance,
+            )
             left = misfit(checked.corrected)
             assert checked.loosest is not None
             if is_free(job, checked.loosest):
@@ -61,37 +69,62 @@ def couple(job: Job, start: Networks | None = None) -> Outcome:
                 if accuracy <= FINEST:
                     raise Refusal("sensitive", _lost_precision(estimate.culprit, outcome.error))
                 scales = yardsticks(job, settled, FINEST)
-                errors = local_errors(job, checked.corrected if job.axes == 1 else settled.point, mesh, resolution, scales)
+                errors = local_errors(
+                    job,
+                    checked.corrected if job.axes == 1 else settled.point,
+                    mesh,
+                    resolution,
+                    scales,
+                )
                 errors *= _splittable(job, mesh)
-                accuracy = max(min(accuracy, errors.max()) * max(job.tolerance / outcome.error / 3, 1e-3), FINEST)
+                accuracy = max(
+                    min(accuracy, errors.max()) * max(job.tolerance / outcome.error / 3, 1e-3),
+                    FINEST,
+                )
         finer, resolution = _refined(job, mesh, resolution, errors, accuracy, rounds)
         if len(crossings) and errors.max() < 1e-2:
             finer = Mesh.grid([np.union1d(finer.edges[0], crossings)])
         _within_limits(job, finer, resolution, mesh, errors)
         least = min(least, settled.point.loss)
-        mesh, settled = finer, _again(job, resolution, finer, networks, accuracy, errors.max() > UNRESOLVED)
+        mesh, settled = (
+            finer,
+            _again(job, resolution, finer, networks, accuracy, errors.max() > UNRESOLVED),
+        )
 
 
 def yardsticks(job: Job, settled: Settled, accuracy: float) -> np.ndarray:
     """What each field's local error is relative to: its variation, unless that is rounding."""
     low, high = extremes(settled.point.networks, job.scope)
-    noise = EPSILON * np.maximum(np.maximum(abs(low), abs(high)), settled.scales.implied * (low * high <= 0))
-    return np.maximum(settled.scales.typical if job.axes > 1 else high - low, 4 * noise / accuracy) + 1e-290
+    noise = EPSILON * np.maximum(
+        np.maximum(abs(low), abs(high)), settled.scales.implied * (low * high <= 0)
+    )
+    return (
+        np.maximum(settled.scales.typical if job.axes > 1 else high - low, 4 * noise / accuracy)
+        + 1e-290
+    )
 
 
-def _attempts(job: Job, resolution: Resolution, mesh: Mesh, start: Networks | None) -> Iterator[tuple[Mesh, Networks]]:
+def _attempts(
+    job: Job, resolution: Resolution, mesh: Mesh, start: Networks | None
+) -> Iterator[tuple[Mesh, Networks]]:
     if start is not None:
         yield mesh, resolution.moved(start, mesh)
     for depth in range(3 if job.axes < 3 else 1):
         for count, networks in enumerate(starts(job, resolution, mesh)):
             yield mesh, networks
-            if (depth or job.axes > 1) and count or job.model.guesses.keys() >= set(job.scope.having("solved")):
+            if (
+                (depth or job.axes > 1)
+                and count
+                or job.model.guesses.keys() >= set(job.scope.having("solved"))
+            ):
                 break
         for _ in range(3 if job.axes == 1 else 1):
             mesh = resolution.pruned(mesh.split(np.ones((len(mesh), job.axes), bool)))
 
 
-def _first(job: Job, resolution: Resolution, mesh: Mesh, start: Networks | None, accuracy: float) -> tuple[Mesh, Settled]:
+def _first(
+    job: Job, resolution: Resolution, mesh: Mesh, start: Networks | None, accuracy: float
+) -> tuple[Mesh, Settled]:
     """The first start, on ever finer meshes, from which the problem can be solved."""
     failed: list[tuple[Mesh, Settled]] = []
     for own, networks in _attempts(job, resolution, mesh, start):
@@ -109,13 +142,17 @@ def _first(job: Job, resolution: Resolution, mesh: Mesh, start: Networks | None,
     raise _no_solution(job, settled)
 
 
-def _again(job: Job, resolution: Resolution, mesh: Mesh, networks: Networks, accuracy: float, rough: bool) -> Settled:
+def _again(
+    job: Job, resolution: Resolution, mesh: Mesh, networks: Networks, accuracy: float, rough: bool
+) -> Settled:
     """Solve on a finer mesh. A badly resolved solution may be a worse start than none."""
     moved = resolution.moved(networks, mesh)
     objective = job.collocation.objective(moved, mesh, resolution.rule)
     settled = settle(job, objective, moved, accuracy / 100, patient=True)
     if not settled.converged and rough:
-        fresh = settle(job, objective, next(starts(job, resolution, mesh)), accuracy / 100, patient=True)
+        fresh = settle(
+            job, objective, next(starts(job, resolution, mesh)), accuracy / 100, patient=True
+        )
         settled = fresh if fresh.converged else settled
     if not np.isfinite(settled.point.loss) or (not settled.converged and not rough):
         raise _no_solution(job, settled)
@@ -151,17 +188,25 @@ def _no_solution(job: Job, settled: Settled) -> Refusal:
 
 
 def _splittable(job: Job, mesh: Mesh) -> np.ndarray:
-    return mesh.widths > np.maximum(1e3 * np.spacing(abs(mesh.cells).max(axis=2)), 1e-30 * job.model.region.spans)
+    return mesh.widths > np.maximum(
+        1e3 * np.spacing(abs(mesh.cells).max(axis=2)), 1e-30 * job.model.region.spans
+    )
 
 
-def _unresolved_freedom(job: Job, checked: Checked, mesh: Mesh, resolution: Resolution) -> np.ndarray:
+def _unresolved_freedom(
+    job: Job, checked: Checked, mesh: Mesh, resolution: Resolution
+) -> np.ndarray:
     """Above 1 where a piece is too coarse to show whether the loosest change is in fact free."""
     assert checked.loosest is not None
     if job.axes > 1:
         return np.zeros((len(mesh), job.axes))
     amplification, networks, sizes = checked.loosest
     spectrum = spectra(job, networks, mesh, checked.scales.typical * sizes.max(), 0)
-    return spectrum[:, resolution.tail, None] / (1e-2 if amplification < 1e5 else 1e-7) * _splittable(job, mesh)
+    return (
+        spectrum[:, resolution.tail, None]
+        / (1e-2 if amplification < 1e5 else 1e-7)
+        * _splittable(job, mesh)
+    )
 
 
 def _refined(
@@ -179,7 +224,9 @@ def _refined(
     return resolution.pruned(finer), resolution
 
 
-def _within_limits(job: Job, finer: Mesh, resolution: Resolution, mesh: Mesh, errors: np.ndarray) -> None:
+def _within_limits(
+    job: Job, finer: Mesh, resolution: Resolution, mesh: Mesh, errors: np.ndarray
+) -> None:
     features = len(resolution.richer.features(job.axes))
     weights = len(finer) * features * len(job.scope.having("solved", "flux"))
     if weights > MOST_WEIGHTS.get(job.axes, MOST_WEIGHTS_IN_ONE_PIECE):

@@ -31,17 +31,24 @@ def eigen_start(job: Job, resolution: Resolution, mesh: Mesh) -> tuple[Mesh, Net
     for _ in range(12):
         zero = guessed(job, resolution, mesh)
         full = job.collocation.objective(zero, mesh, resolution.rule).at(zero)
-        if any(p.kind == "equation" and s.values.any() for p, s in zip(full.objective.parts, full.states)):
+        if any(
+            p.kind == "equation" and s.values.any()
+            for p, s in zip(full.objective.parts, full.states)
+        ):
             return mesh, None
         mode = _mode(job, resolution, mesh, zero)
         networks = as_networks(full, mode)
         ones = np.ones(len(job.scope.fields))
-        rough = [spectra(job, networks, mesh, ones, axis)[:, resolution.tail] for axis in range(job.axes)]
+        rough = [
+            spectra(job, networks, mesh, ones, axis)[:, resolution.tail] for axis in range(job.axes)
+        ]
         marks = np.stack(rough, axis=1) > (RESOLVED if job.axes == 1 else 1e-2)
         if not marks.any() or job.model.region.levels:
             break
         mesh = resolution.pruned(mesh.split(marks))
-    full = job.collocation.objective(zero, mesh, resolution.rule).at(zero) if not marks.any() else full
+    full = (
+        job.collocation.objective(zero, mesh, resolution.rule).at(zero) if not marks.any() else full
+    )
     return Mesh(full.objective.cells), _normalised(full, mode).networks
 
 
@@ -77,5 +84,7 @@ def _normalised(zero: Point, mode: Tensor) -> Point:
         ratios = ((states[k].values / zero.states[k].values)[rows] for k, rows in unmet.items())
         return float(np.nan_to_num(sum(float((ratio**2).sum()) for ratio in ratios), nan=np.inf))
 
-    size = min((sign * 10.0**k for k in sorted(range(-16, 17), key=abs) for sign in (1, -1)), key=shortfall)
+    size = min(
+        (sign * 10.0**k for k in sorted(range(-16, 17), key=abs) for sign in (1, -1)), key=shortfall
+    )
     return zero.moved(min(size * np.geomspace(0.1, 10, 25), key=shortfall) * mode)

@@ -18,7 +18,9 @@ class Events:
 
     def __init__(self, job: Job) -> None:
         self.job = job
-        self.plan = Plan(job.model.switches, job.scope) if job.model.switches and job.axes == 1 else None
+        self.plan = (
+            Plan(job.model.switches, job.scope) if job.model.switches and job.axes == 1 else None
+        )
 
     def __call__(self, networks: Networks, mesh: Mesh) -> np.ndarray:
         if self.plan is None:
@@ -45,4 +47,6 @@ class Events:
         assert self.plan is not None
         sites = Sites(grid.size, {self.job.scope.coordinates[0]: grid.ravel()})
         batch = Batch(self.plan, networks, sites)
-        return batch.unsorted(batch.evaluate(networks, slopes=False).values).reshape(*grid.shape, -1)
+        return batch.unsorted(batch.evaluate(networks, slopes=False).values).reshape(
+            *grid.shape, -1
+        )

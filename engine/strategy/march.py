@@ -39,7 +39,10 @@ def origin(model: Model) -> Origin | None:
     if len(scope.coordinates) == 1 and missing_conditions(model) > 0:
         return None
     places = [place for term in model.of_kind("condition") for place in term.places]
-    shapes = [scope.region.shape, *(s for p in places for s in (p.surface, p.where) if s is not None)]
+    shapes = [
+        scope.region.shape,
+        *(s for p in places for s in (p.surface, p.where) if s is not None),
+    ]
     for axis in np.argsort(model.orders.max(axis=0), kind="stable").tolist():
         time = scope.coordinates[axis]
         initial = [p for p in places if axis in dict(p.fixed)]
@@ -74,7 +77,11 @@ def _has_all_initial_values(model: Model, axis: int) -> bool:
 def march(job: Job, start: Origin) -> Outcome:
     """March, and again with tighter pieces until the error overall meets the tolerance."""
     # Over an area a pass is dear, so the first is loose, and there is an answer if time runs out.
-    aim = job.tolerance if job.axes == 1 else max(job.tolerance, 1e-6 if job.collocation.linear else 1e-6)
+    aim = (
+        job.tolerance
+        if job.axes == 1
+        else max(job.tolerance, 1e-6 if job.collocation.linear else 1e-6)
+    )
     accuracy = max(aim / (1000 if job.axes == 1 else 10), FINEST)
     if job.axes > 1 and job.tolerance < 1e-10:
         aim, accuracy = 1e-3, 1e-4

@@ -41,7 +41,9 @@ MOST_ENTRIES = 500_000_000
 MOST_WEIGHTS = 10_000_000
 
 
-def follow(job: Job, settings: Settings, automatic: Callable[[Job, Networks | None], Outcome]) -> Outcome:
+def follow(
+    job: Job, settings: Settings, automatic: Callable[[Job, Networks | None], Outcome]
+) -> Outcome:
     point = _start(job, settings)
     judge = _Judge(job, automatic)
     for stage in settings.stages or DEFAULT_STAGES:
@@ -51,7 +53,10 @@ def follow(job: Job, settings: Settings, automatic: Callable[[Job, Networks | No
         checked = np.inf
         for count, trial in enumerate(points):
             if fault := not np.isfinite(trial.loss) and (trial.fault() or "The loss is infinite"):
-                raise Refusal("diverged", f"{fault}, in step {count + 1} of {stage.optimizer}. Lower its rate.")
+                raise Refusal(
+                    "diverged",
+                    f"{fault}, in step {count + 1} of {stage.optimizer}. Lower its rate.",
+                )
             point = trial
             if point.loss < checked / 2 or count % 100 == 99:
                 checked = point.loss
@@ -79,7 +84,9 @@ class _Judge:
         if self.corrected is None:
             quiet = Loop(job.loop.deadline, [], lambda _: {})
             tighter = max(job.tolerance / 10, min(job.tolerance, 1e-12))
-            self.corrected = self.automatic(replace(job, tolerance=tighter, loop=quiet, best=None), None)
+            self.corrected = self.automatic(
+                replace(job, tolerance=tighter, loop=quiet, best=None), None
+            )
         implied = np.zeros(len(job.scope.fields))
         estimate = compare(networks, self.corrected.networks, job.scope, implied, job.tolerance)
         outcome = job.offer(networks, estimate.error / SAFETY + self.corrected.error)
@@ -98,7 +105,9 @@ def _storable(job: Job, network: Network) -> Network:
     while True:
         pieces = Pieces.through(network, mesh, features, job.like)
         spectra = np.stack([pieces.spectrum(axis) for axis in range(axes)], axis=3)
-        marks = (spectra[:, :, -2] > job.tolerance / 100 * spectra[:, :, 1].max(axis=(0, 2))[:, None]).any(axis=1)
+        marks = (
+            spectra[:, :, -2] > job.tolerance / 100 * spectra[:, :, 1].max(axis=(0, 2))[:, None]
+        ).any(axis=1)
         if not marks.any() or len(mesh.split(marks)) * len(features) > 100_000:
             return pieces
         mesh = mesh.split(marks)
@@ -123,8 +132,12 @@ def _start(job: Job, settings: Settings) -> Point:
             networks.append(replace(lifted[group], weights=lifted[group].weights.to(like)))  # type: ignore[type-var]
             continue
         box = whole.cells[0, axes]
-        inward = np.array([box.mean(axis=1) * scale, 2 / np.ptp(box, axis=1) if scale else np.ones(len(axes))])
-        outward = np.array([centres[fields] * scale, scales.typical[fields] if scale else np.ones(len(fields))])
+        inward = np.array(
+            [box.mean(axis=1) * scale, 2 / np.ptp(box, axis=1) if scale else np.ones(len(axes))]
+        )
+        outward = np.array(
+            [centres[fields] * scale, scales.typical[fields] if scale else np.ones(len(fields))]
+        )
         frame = Mesh(box[None]), inward, placed(outward, like)
         layers = settings.network or Layers()
         if isinstance(layers, Layers):
@@ -146,7 +159,9 @@ def _frequency(job: Job, point: Point, layers: Layers) -> float:
             halves = job.model.region.spans[list(job.scope.leader(tap.group).axes)] / 2
             local = sizes[tap.slopes] / (halves**tap.orders).prod(axis=1)
             orders, rows = tap.orders.sum(axis=1), plan.rows[tap.slopes]
-            for high, low in np.argwhere((orders[:, None] > orders) & (rows[:, None] == rows) & (local > 0)[:, None]):
+            for high, low in np.argwhere(
+                (orders[:, None] > orders) & (rows[:, None] == rows) & (local > 0)[:, None]
+            ):
                 rate = max(rate, (local[low] / local[high]) ** (1 / (orders[high] - orders[low])))
     features = layers.fourier_features or layers.hidden[0]
     resolvable = 1.5 * features ** (1 / job.axes)
@@ -157,15 +172,24 @@ def _on_points(job: Job, settings: Settings, networks: Networks) -> Point:
     sampling = settings.sampling or Sampling(points=256 if job.axes == 1 else 2500)
     count = sampling.points if job.axes == 1 else int(np.ceil(sampling.points ** (1 / job.axes)))
     spacing = "random" if sampling.spacing == "gauss" and count > 2000 else sampling.spacing
-    rule = Rule((count,) * job.axes, spacing, max(sampling.points, count**job.axes * (job.axes < 4)), settings.seed)
+    rule = Rule(
+        (count,) * job.axes,
+        spacing,
+        max(sampling.points, count**job.axes * (job.axes < 4)),
+        settings.seed,
+    )
     point = job.collocation.objective(networks, Mesh(job.model.region.box[None]), rule).at(networks)
     if fault := point.fault():
         job.offer([_storable(job, network) for network in networks])
-        raise Refusal("diverged", f"{fault}, before any training. Give a start with Unknown(guess=...).")
+        raise Refusal(
+            "diverged", f"{fault}, before any training. Give a start with Unknown(guess=...)."
+        )
     if settings.weighting.scale:
         sizes = np.ones(len(job.scope.fields))
         for fields, network in zip(job.scope.groups, networks):
-            sizes[fields] = network.outward[1].numpy(force=True) if isinstance(network, Whole) else 1
+            sizes[fields] = (
+                network.outward[1].numpy(force=True) if isinstance(network, Whole) else 1
+            )
         point, _ = rescaled(point, known=sizes)
     return point
 
@@ -189,7 +213,9 @@ def _optimizer(point: Point, stage: Stage, settings: Settings) -> Iterator[Point
         return optimizers.gauss_newton(point, Stepper())
     if stage.optimizer == "levenberg-marquardt":
         return optimizers.levenberg_marquardt(point, Stepper(), stage.rate or 1e-1)
-    fixed = {t.name for t in point.objective.model.terms if t.weight} | settings.weighting.weights.keys()
+    fixed = {
+        t.name for t in point.objective.model.terms if t.weight
+    } | settings.weighting.weights.keys()
     balanced = settings.weighting.balance == "gradients"
     if stage.optimizer == "adam":
         refresh = GradientBalance(fixed, 100) if balanced else optimizers.unchanged

@@ -28,7 +28,9 @@ def spectra(job: Job, networks: Networks, mesh: Mesh, scales: np.ndarray, axis: 
                 own = own[network.mesh.locate(mesh.cells[:, leader.axes].mean(axis=2))]
             found.append(own)
     length = min((own.shape[1] for own in found), default=0)
-    return np.max([own[:, :length] for own in found], axis=0) if found else np.zeros((len(mesh), 99))
+    return (
+        np.max([own[:, :length] for own in found], axis=0) if found else np.zeros((len(mesh), 99))
+    )
 
 
 def tails(spectrum: np.ndarray, resolution: Resolution) -> np.ndarray:
@@ -53,7 +55,9 @@ def local_errors(
     for part, residual in zip(point.objective.parts, point.residuals):
         if part.kind != "data":
             rows = host(residual).reshape(*part.shares.shape, -1) / part.strength
-            squares += np.bincount(part.cells[part.batch.take].ravel(), (rows**2).sum(axis=2).ravel(), len(mesh))
+            squares += np.bincount(
+                part.cells[part.batch.take].ravel(), (rows**2).sum(axis=2).ravel(), len(mesh)
+            )
     share = mesh.volumes / job.model.region.spans.prod()
     blame = (found + 1e-300) / (found + 1e-300).max(axis=1, keepdims=True)
     return (np.sqrt(squares) * share**0.4)[:, None] * blame

@@ -92,7 +92,9 @@ class Resolution:
         axes = len(leader.axes)
         if leader.role == "inferred":
             whole = Mesh(self.model.region.box[None, list(leader.axes)])
-            return whole, Features((INFERRED_DEGREE.get(axes, 4),) * axes, np.inf if axes < 2 else 2.0)
+            return whole, Features(
+                (INFERRED_DEGREE.get(axes, 4),) * axes, np.inf if axes < 2 else 2.0
+            )
         if self.axes == 1 and axes:
             return mesh, Features((int(self._counts[group].max()) - 1,))
         return mesh.project(leader.axes), self.features(axes)

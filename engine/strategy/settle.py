@@ -36,7 +36,9 @@ def scaled(job: Job, point: Point) -> tuple[Point, Scales]:
     return rescaled(point, EPSILON if job.axes == 1 else LEAST_SHARE)
 
 
-def settle(job: Job, objective: Objective, networks: Networks, accuracy: float, patient: bool) -> Settled:
+def settle(
+    job: Job, objective: Objective, networks: Networks, accuracy: float, patient: bool
+) -> Settled:
     """Gauss-Newton; if `patient`, with a line search, and Levenberg-Marquardt where that fails."""
     settled = _newton(job, objective.at(networks), accuracy, patient)
     if settled.converged or not patient or not np.isfinite(settled.point.loss):
@@ -89,7 +91,10 @@ def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
         done = stepper.last is not None and (
             excess * min(shrinking, 1) ** 1.5 <= 1
             or (shrinking > 0.5 and (change < STAGNANT * size).all())
-            or ((linear or _nearly_linear(latest[0], point, stepper)) and stepper.quick + job.axes > 1)
+            or (
+                (linear or _nearly_linear(latest[0], point, stepper))
+                and stepper.quick + job.axes > 1
+            )
         )
         if done and not stepper.quick:
             # Least squares depends on the fields' relative scales, which were only guessed.

@@ -33,7 +33,9 @@ def guessed(job: Job, resolution: Resolution, mesh: Mesh, level: float = 0.0) ->
         levels = np.array([_level(job, index, level) for index in fields])
         network = Pieces.constant(own, features, levels, job.like)
         if job.model.guesses.keys() & set(fields):
-            network = Pieces.through(lambda p, g=group, v=levels: _guesses(job, g, v, p), own, features, job.like)  # type: ignore[misc]
+            network = Pieces.through(
+                lambda p, g=group, v=levels: _guesses(job, g, v, p), own, features, job.like
+            )  # type: ignore[misc]
         networks.append(resolution.shaped(group, network))
     return networks
 
@@ -45,7 +47,10 @@ def starts(job: Job, resolution: Resolution, mesh: Mesh) -> Iterator[Networks]:
         objective = job.collocation.objective(networks, mesh, resolution.rule, kinds=["condition"])
         if objective.parts:
             point, scales = rescaled(objective.at(networks))
-            free = [f.role != "constant" and k not in job.model.guesses for k, f in enumerate(job.scope.fields)]
+            free = [
+                f.role != "constant" and k not in job.model.guesses
+                for k, f in enumerate(job.scope.fields)
+            ]
             damping = 1e-4 * roughness(point) / weight_scales(point, scales.typical)
             damping += HELD * point.column_norms * weight_scales(point, 1.0 - np.array(free))
             if np.isfinite(point.loss):

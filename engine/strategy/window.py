@@ -75,12 +75,20 @@ class Leg:
         failures, trims, event = 0, 0, None
         while True:
             left = abs(self.stops[-1] - self.edge)
-            length = left if left < 1.05 * self.length else min(self.length, max(left / 2, self._shortest()))
+            length = (
+                left
+                if left < 1.05 * self.length
+                else min(self.length, max(left / 2, self._shortest()))
+            )
             far = self.stops[-1] if length == left else self.edge + self.sign * length
             far, event = far if event is None else event, None
             length, forced = abs(far - self.edge), length <= 1.1 * self._shortest()
             mesh, settled, errors, scales = self._solve(far)
-            if np.isfinite(settled.point.loss) and trims < 12 and (settled.converged or errors.max() < 1e-2):
+            if (
+                np.isfinite(settled.point.loss)
+                and trims < 12
+                and (settled.converged or errors.max() < 1e-2)
+            ):
                 found = self.events(settled.point.networks, mesh)
                 if len(found):
                     event, trims = found[0 if self.sign > 0 else -1], trims + 1
@@ -89,13 +97,17 @@ class Leg:
             if settled.converged and (excess <= 1 or forced):
                 window, missed = self._verified(settled, mesh, far, scales)
                 if missed <= 1 or (forced and np.isfinite(missed)):
-                    self._plan_next(settled, mesh, scales, excess, length, bool(failures), trims > 0)
+                    self._plan_next(
+                        settled, mesh, scales, excess, length, bool(failures), trims > 0
+                    )
                     return window
                 excess = max(missed, 100)
             if forced:
                 self._refuse(settled)
             failures, trims = failures + 1, 0
-            mild = 0.9 * excess ** (-1 / self.resolution.tail) if excess * self.accuracy < 1e-3 else 0
+            mild = (
+                0.9 * excess ** (-1 / self.resolution.tail) if excess * self.accuracy < 1e-3 else 0
+            )
             shrink = max(mild, 0.4) / max(1, failures - 1) if mild else 0.5 / min(failures, 8)
             self.length = max(length * shrink, self._shortest())
 
@@ -135,7 +147,9 @@ class Leg:
                 algebraic = not job.model.orders[:, self.axis].all()
                 if not settled.converged and (algebraic or not np.isfinite(settled.point.loss)):
                     if abs(mesh.widths[0, self.axis]) < 1e-3 * job.model.region.spans[self.axis]:
-                        settled = settle(job, objective, networks, self.accuracy / 100, patient=True)
+                        settled = settle(
+                            job, objective, networks, self.accuracy / 100, patient=True
+                        )
                         if not settled.converged:
                             continue
             break
@@ -153,7 +167,12 @@ class Leg:
                 held = Pieces.constant(own, features, ends, self.job.like)
             else:
                 at_edge = np.arange(len(features.degrees)) == k
-                held = Pieces.through(lambda p, n=network, m=at_edge: n(np.where(m, self.edge, p)), own, features, self.job.like)  # type: ignore[misc]
+                held = Pieces.through(
+                    lambda p, n=network, m=at_edge: n(np.where(m, self.edge, p)),
+                    own,
+                    features,
+                    self.job.like,
+                )  # type: ignore[misc]
             found.append(self.resolution.shaped(group, held))
         return found
 
@@ -170,7 +189,9 @@ class Leg:
         noise = EPSILON * np.maximum(size, settled.scales.implied * (low * high <= 0))
         return np.maximum(wanted, 4 * noise / self.accuracy) + 1e-290
 
-    def _verified(self, settled: Settled, mesh: Mesh, far: float, scales: np.ndarray) -> tuple[Window, float]:
+    def _verified(
+        self, settled: Settled, mesh: Mesh, far: float, scales: np.ndarray
+    ) -> tuple[Window, float]:
         """The window with its shadow, and by how much the shadow finds it too coarse."""
         job, networks = self.job, settled.point.networks
         past = self.last and Past(self.last.shadow, self.axis, self.edge)
@@ -199,7 +220,14 @@ class Leg:
         return Window(networks, shadow, far, checked.scales.implied, carried, left), missed  # type: ignore[arg-type]
 
     def _plan_next(
-        self, settled: Settled, mesh: Mesh, scales: np.ndarray, excess: float, length: float, retried: bool, trimmed: bool
+        self,
+        settled: Settled,
+        mesh: Mesh,
+        scales: np.ndarray,
+        excess: float,
+        length: float,
+        retried: bool,
+        trimmed: bool,
     ) -> None:
         job, tail = self.job, self.resolution.tail
         spectrum = spectra(job, settled.point.networks, mesh, scales, self.axis).max(axis=0)
@@ -216,7 +244,9 @@ class Leg:
 
     def _shortest(self) -> float:
         span = self.job.model.region.spans[self.axis]
-        return float(max(256 * np.spacing(abs(self.edge)), span * (1e-40 if self.job.axes == 1 else 1e-10)))
+        return float(
+            max(256 * np.spacing(abs(self.edge)), span * (1e-40 if self.job.axes == 1 else 1e-10))
+        )
 
     def _place(self) -> str:
         if self.job.axes == 1:
@@ -226,7 +256,9 @@ class Leg:
     def _refuse(self, settled: Settled | None, lost: bool = False) -> NoReturn:
         size = np.maximum(abs(self.low), abs(self.high))
         growth = np.where(self.first_size > 0, size / (self.first_size + 1e-300), 0)
-        if (growth.max() > RUNAWAY**0.5 and self.length < self.longest / RUNAWAY) or (self.last and size.max() > 1e150):
+        if (growth.max() > RUNAWAY**0.5 and self.length < self.longest / RUNAWAY) or (
+            self.last and size.max() > 1e150
+        ):
             raise Refusal(
                 "diverged",
                 f"{self.job.scope.fields[growth.argmax()].name} blows up near {self._place()}, "

@@ -30,7 +30,9 @@ class GradientBalance:
                 squares = (residual.view(-1, len(part.terms)) ** 2).sum(dim=0)
                 for term in dict.fromkeys(part.terms):
                     loss = sum(s for s, t in zip(squares, part.terms) if t is term)
-                    pulls[term] = float(torch.autograd.grad(loss, step, retain_graph=True)[0].norm())  # type: ignore[arg-type]
+                    pulls[term] = float(
+                        torch.autograd.grad(loss, step, retain_graph=True)[0].norm()
+                    )  # type: ignore[arg-type]
         target = np.mean([pull for term, pull in pulls.items() if term.kind == "equation"])
         for part in parts:
             factors = [
@@ -38,6 +40,8 @@ class GradientBalance:
                 for t in part.terms
             ]
             free = np.array(factors) != 1
-            part.emphasis = np.where(free, (part.emphasis * factors).clip(LIMIT**-0.5, LIMIT**0.5), part.emphasis)
+            part.emphasis = np.where(
+                free, (part.emphasis * factors).clip(LIMIT**-0.5, LIMIT**0.5), part.emphasis
+            )
             part.reweigh()
         return point.reweighed()

@@ -89,7 +89,9 @@ class Collocation:
         if readings := term.readings:
             count = len(readings.values)
             found = Sample(readings.points, np.ones(count), mesh.locate(readings.points))
-            yield self._part(bundle, networks, found, Sites(count, {column("reading"): readings.values}))
+            yield self._part(
+                bundle, networks, found, Sites(count, {column("reading"): readings.values})
+            )
             return
         places = [p for p in term.places if past is None or past.axis not in dict(p.fixed)]
         samples = [sample(region, place, mesh.cells, term.axes, rule) for place in places]
@@ -98,8 +100,12 @@ class Collocation:
         found = samples[0] if len(samples) == 1 else Sample(*map(np.concatenate, zip(*samples)))
         directions = [column("normal", axis) for axis in range(len(region.box))]
         columns = {}
-        if term.kind == "condition" and any(e.has(*directions) for t in bundle.terms for e in t.expressions):
-            outward = np.concatenate([normals(region, p, s.points) for p, s in zip(places, samples)])
+        if term.kind == "condition" and any(
+            e.has(*directions) for t in bundle.terms for e in t.expressions
+        ):
+            outward = np.concatenate(
+                [normals(region, p, s.points) for p, s in zip(places, samples)]
+            )
             columns = dict(zip(directions, outward.T))
         yield self._part(bundle, networks, found, Sites(count, columns))
 
@@ -121,7 +127,9 @@ class Collocation:
         after_key = group, where
         before_key = group, (*where[:k], column("before"), *where[k + 1 :])
 
-        def part(faces: np.ndarray, ends: np.ndarray, pieces: dict, finished: dict) -> Iterator[Part]:
+        def part(
+            faces: np.ndarray, ends: np.ndarray, pieces: dict, finished: dict
+        ) -> Iterator[Part]:
             boxes = np.repeat(mesh.box[None], len(faces), axis=0)
             boxes[:, axes] = faces
             found = fill(model.region, model.region.shape, boxes, (*axes[:k], *axes[k + 1 :]), rule)
@@ -137,10 +145,14 @@ class Collocation:
 
         if len(own) > 1 or axis in model.periodic:
             before, after, faces = own.faces(k, axis in model.periodic)
-            yield from part(faces, own.cells[before, k, 1], {after_key: after, before_key: before}, {})
+            yield from part(
+                faces, own.cells[before, k, 1], {after_key: after, before_key: before}, {}
+            )
         if past is not None and past.axis == axis:
             faces = own.cells.copy()
             faces[:, k] = past.edge
             forward = own.cells[0, k, 0] == past.edge
             mine, theirs = (after_key, before_key) if forward else (before_key, after_key)
-            yield from part(faces, faces[:, k, 0], {mine: np.arange(len(own))}, {theirs: past.networks[group]})
+            yield from part(
+                faces, faces[:, k, 0], {mine: np.arange(len(own))}, {theirs: past.networks[group]}
+            )

@@ -119,7 +119,9 @@ def _slabs(rows: Rows) -> Iterator[_Slab]:
         upper = torch.linalg.qr(torch.cat([*matrices, residual[..., None]], dim=2), mode="r").R
         residual, matrices = upper[..., -1], list(upper[..., :-1].split(widths, dim=2))
     pieces = zip(*(numbers.tolist() for numbers, _ in rows.links))
-    for own, numbers, blocks in zip(residual.unbind(), pieces, zip(*(m.unbind() for m in matrices))):
+    for own, numbers, blocks in zip(
+        residual.unbind(), pieces, zip(*(m.unbind() for m in matrices))
+    ):
         yield _Slab(own, list(zip(numbers, blocks)))
 
 

@@ -46,7 +46,12 @@ class Part:
 
 class Objective:
     def __init__(
-        self, model: Model, parts: list[Part], networks: Networks, cells: np.ndarray, tick: Callable[[], None]
+        self,
+        model: Model,
+        parts: list[Part],
+        networks: Networks,
+        cells: np.ndarray,
+        tick: Callable[[], None],
     ) -> None:
         self.model, self.parts, self.cells, self.tick = model, parts, cells, tick
         self.counts = [len(network.mesh) for network in networks]
@@ -63,7 +68,9 @@ class Objective:
 
     def split(self, flat: Tensor) -> list[Tensor]:
         """From [weight, ...] over all networks to [piece, weight, ...] for each."""
-        return [part.unflatten(0, (n, -1)) for part, n in zip(flat.split(self.lengths), self.counts)]
+        return [
+            part.unflatten(0, (n, -1)) for part, n in zip(flat.split(self.lengths), self.counts)
+        ]
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,9 +72,13 @@ class Bar:
         from rich.console import Console
         from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
-        text = (TextColumn(f"{{task.{key}}}", markup=False) for key in ("description", "fields[loss]"))
+        text = (
+            TextColumn(f"{{task.{key}}}", markup=False) for key in ("description", "fields[loss]")
+        )
         columns = (BarColumn(20), TimeElapsedColumn(), *text)
-        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as display:
+        with Progress(
+            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
+        ) as display:
             yield cls(display)
 
     def observe(self, figures: dict[str, float], status: str) -> None:

@@ -84,7 +84,9 @@ def gradient_at(point: Point, step: Tensor) -> tuple[Point, Tensor]:
     return trial.detached(), gradient
 
 
-def adam(point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged) -> Iterator[Point]:
+def adam(
+    point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged
+) -> Iterator[Point]:
     mean = point.vector.new_zeros(sum(point.objective.lengths))
     square, step = torch.zeros_like(mean), torch.zeros_like(mean)
     for count in range(1, 2**62):
@@ -98,7 +100,9 @@ def adam(point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchang
         step = -rate * mean / (1 - 0.9**count) / spread
 
 
-def lbfgs(point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged) -> Iterator[Point]:
+def lbfgs(
+    point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged
+) -> Iterator[Point]:
     """L-BFGS whose tests are all relative, so that it does not stall on a small loss."""
     point, gradient = gradient_at(point, point.vector.new_zeros(sum(point.objective.lengths)))
     pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=MEMORY)
@@ -130,7 +134,9 @@ def _inverse_hessian(pairs: deque[tuple[Tensor, Tensor]], gradient: Tensor) -> T
     first = torch.linalg.solve_triangular(products, (steps @ gradient)[:, None], upper=True)[:, 0]
     inner = (gradient - first @ changes) * products[-1, -1] / (changes[-1] @ changes[-1])
     right = products.diagonal() * first - changes @ inner
-    return inner + torch.linalg.solve_triangular(products.T, right[:, None], upper=False)[:, 0] @ steps
+    return (
+        inner + torch.linalg.solve_triangular(products.T, right[:, None], upper=False)[:, 0] @ steps
+    )
 
 
 def _line_search(

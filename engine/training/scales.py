@@ -20,7 +20,9 @@ class Scales(NamedTuple):
     implied: np.ndarray  # the size at which it would start to matter in an equation; 0 if unknown
 
 
-def rescaled(point: Point, least: float = EPSILON, known: np.ndarray | None = None) -> tuple[Point, Scales]:
+def rescaled(
+    point: Point, least: float = EPSILON, known: np.ndarray | None = None
+) -> tuple[Point, Scales]:
     """Divide each residual by the size of its terms. No field counts as below `least` × implied."""
     objective, networks = point.objective, point.networks
     low, high = extremes(networks, objective.model.scope)

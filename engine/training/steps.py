@@ -108,7 +108,10 @@ class DampedSolver:
             step = stepper(point, damping * self.units)
             factor = stepper.factor
             assert factor is not None
-            return step, lambda r: -factor.solve(factor.solve_transposed(point.pull(r)[:, None]))[:, 0]
+            return (
+                step,
+                lambda r: -factor.solve(factor.solve_transposed(point.pull(r)[:, None]))[:, 0],
+            )
         damped = self.gram.clone()
         damped.diagonal().add_(damping**2)
         lower = torch.linalg.cholesky_ex(damped).L

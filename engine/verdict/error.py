@@ -38,7 +38,9 @@ def compare(
     for group, (network, better) in enumerate(zip(networks, corrected)):
         truth, shares = sampled(better, scope, group)
         errors = sampled(network, scope, group, better)[0] - truth
-        units = abs(truth).max(axis=0) + abs(errors).max(axis=0) + 1e-300  # squares must not overflow
+        units = (
+            abs(truth).max(axis=0) + abs(errors).max(axis=0) + 1e-300
+        )  # squares must not overflow
         parts = (errors, truth, truth - shares @ truth if scope.leader(group).axes else truth)
         moments.append(np.sqrt([shares @ (part / units) ** 2 for part in parts]) * units)
     table = by_field(scope, moments)
@@ -73,7 +75,11 @@ def misfit(point: Point, soft: frozenset[str] = frozenset()) -> Estimate:
         pinned = {axis for place in term.places for axis, _ in place.fixed}
         along = [axis for axis in term.axes if axis not in pinned]
         if part.kind == "condition":
-            reach = extents[:, along].prod(axis=1) ** 2 if along or len(term.places) == 1 else extents.prod(axis=1)
+            reach = (
+                extents[:, along].prod(axis=1) ** 2
+                if along or len(term.places) == 1
+                else extents.prod(axis=1)
+            )
             reach = reach if len(region.spans) > 1 else np.ones(len(extents))
         else:
             reach = extents.prod(axis=1)

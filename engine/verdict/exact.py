@@ -28,7 +28,10 @@ class ExactErrors:
         if not self.model.exact:
             return {}
         if self._last is None or self._last[0] is not point.objective:
-            self._last = point.objective, *self._batch(point.networks, point.objective.cells, POINTS // 4)
+            self._last = (
+                point.objective,
+                *self._batch(point.networks, point.objective.cells, POINTS // 4),
+            )
         return self._errors(point.networks, *self._last[1:])
 
     def overall(self, networks: Networks) -> dict[str, float]:
@@ -39,7 +42,9 @@ class ExactErrors:
         mesh = max(meshes, key=len, default=Mesh(self.model.region.box[None]))
         return self._errors(networks, *self._batch(networks, mesh.cells, POINTS))
 
-    def _batch(self, networks: Networks, cells: np.ndarray, points: int) -> tuple[Batch, np.ndarray]:
+    def _batch(
+        self, networks: Networks, cells: np.ndarray, points: int
+    ) -> tuple[Batch, np.ndarray]:
         region, axes = self.model.region, cells.shape[1]
         count = min(max(round((points / len(cells)) ** (1 / axes)), 17), 101)
         rule = Rule((count,) * axes, most=points)

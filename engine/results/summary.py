@@ -1,0 +1,89 @@
+"""The solution in words, and as plain data for `summary.json`."""
+
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from engine.results.solution import Parameter, Solution
+
+# Estimates correlated more strongly than this are mentioned.
+STRONG = 0.9
+
+
+def describe(solution: "Solution") -> str:
+    return "\n".join(_lines(solution))
+
+
+def _lines(solution: "Solution") -> Iterator[str]:
+    record, outcome = solution.record, solution.outcome
+    fits = {name: outcome.fits[name] for name in outcome.series}
+    if rejected := [name for name, fit in fits.items() if not fit.consistent]:
+        yield f"THE DATA REJECT THIS MODEL ({', '.join(rejected)}): the misfits are too large or not random."
+        yield "Error bars are widened for that, but a wrong model can be off by more."
+    if solution.converged:
+        yield f"Converged in {record.seconds:.2f} s."
+    else:
+        yield f"Not converged ({outcome.reason}) after {record.seconds:.2f} s. {outcome.message}"
+    yield f"Error estimate {solution.error_estimate:.1e}, tolerance {record.tolerance:.3g}."
+    for name, error in record.errors.items():
+        yield f"Error of {name} against the exact solution: {error:.1e}."
+    for name, parameter in solution.parameters.items():
+        if parameter.inferred:
+            yield f"  {name} = {_with_error(parameter)}"
+    for (a, b), correlation in solution.correlations.items():
+        if a < b and abs(correlation) > STRONG:
+            yield f"  {a} and {b} are correlated: {correlation:+.3f}"
+    if solution.undetermined:
+        yield f"Not determined by the data: {', '.join(solution.undetermined)}."
+    for name, fit in fits.items():
+        notes = [f"{fit.count} readings", f"noise {fit.sigma:.3g}", f"χ²/dof {fit.chi2:.2f}"]
+        notes += [f"correlation {fit.correlation:+.2f}", f"{fit.outliers} beyond 4σ"]
+        notes += [f"{fit.left_out} empty left out"] * bool(fit.left_out)
+        notes += [f"error bars × {fit.widening:.2g}"] * (fit.widening > 1)
+        yield f"{name}: {', '.join(notes)}"
+
+
+def _with_error(parameter: "Parameter") -> str:
+    value, std = parameter.value, parameter.std
+    note = " (at a bound)" * parameter.at_bound
+    if std == math.inf:
+        return f"{value:.6g} ± inf (undetermined)"
+    if not std > 0 or isinstance(value, complex):
+        return f"{value:.12g}{note}"
+    digits = math.floor(math.log10(max(abs(value), std))) - math.floor(math.log10(std)) + 2
+    return f"{value:#.{min(digits, 16)}g} ± {std:#.2g}{note}".replace(". ", " ").removesuffix(".")
+
+
+def as_data(solution: "Solution") -> dict[str, Any]:
+    outcome, record = solution.outcome, solution.record
+    correlations: dict[str, dict[str, float]] = {}
+    for (a, b), correlation in solution.correlations.items():
+        correlations.setdefault(a, {})[b] = correlation
+    return _strict(
+        {
+            "converged": solution.converged,
+            "consistent": all(fit.consistent for fit in outcome.fits.values())
+            if outcome.fits
+            else None,
+            "reason": outcome.reason,
+            "message": outcome.message,
+            "error_estimate": outcome.error,
+            "tolerance": record.tolerance,
+            "error": max(record.errors.values(), default=None),
+            "seconds": record.seconds,
+            "parameters": {name: p._asdict() for name, p in solution.parameters.items()},
+            "correlations": correlations,
+            "undetermined": list(outcome.undetermined),
+            "fit": {name: outcome.fits[name]._asdict() for name in outcome.series},
+        }
+    )
+
+
+def _strict(item: Any) -> Any:
+    """JSON has no infinity, NaN or complex number: null, null and a pair stand for them."""
+    if isinstance(item, dict):
+        return {key: _strict(value) for key, value in item.items()}
+    if isinstance(item, complex):
+        return [item.real, item.imag]
+    return None if isinstance(item, float) and not math.isfinite(item) else item
