@@ -51,7 +51,7 @@ def solve(problem: Problem, **options: Any) -> Solution:
         if board:
             board.picture("solution", solution.png())
     if outcome.reason is not None:
-        known = np.isfinite(outcome.error)
+        known = outcome.error < np.inf
         best = f" The best error estimate is {outcome.error:.1e}, for a tolerance of {tolerance:g}."
         raise NotConverged(
             outcome.message + best * (known and outcome.error > tolerance), outcome.reason, solution

@@ -15,6 +15,7 @@ from engine.compiler.model import Field, Model, Scope, Term
 from engine.compiler.names import bind_names
 from engine.compiler.nodes import Impulse, Part, Probe, column
 from engine.compiler.readings import data_terms
+from engine.compiler.zeros import vanishing
 from engine.errors import ProblemError
 from engine.statement.declarations import Condition
 from engine.statement.mathematics import name_of, residuals
@@ -50,6 +51,7 @@ def compile_problem(problem: Problem) -> Model:
         cuts=[breaks.find_cuts(stated, scope, axis) for axis in axes.values()],
         switches=tuple(s for s in dict.fromkeys(switches) if s.has(Probe) and not s.has(sp.I)),
         guesses=guesses,
+        vanishing=vanishing(terms, orders, scope, guesses.keys()),
         exact=exact,
     )
     posedness.check(model)

@@ -1,5 +1,6 @@
 """Picks the strategy that the problem's structure allows, and turns a failure into an outcome."""
 
+from engine.compiler.zeros import branching
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.settings import Settings
@@ -34,6 +35,8 @@ def automatic(job: Job, start: Networks | None = None) -> Outcome:
         from engine.strategy.fit import fit
 
         return fit(job, start)
+    if (loose := branching(job.model)).any():
+        job.refuse_freedom(loose)
     if begin := origin(job.model):
         return march(job, begin)
     return couple(job, start)

@@ -15,7 +15,7 @@ from engine.strategy.resolution import Resolution
 from engine.strategy.starts import HELD, guessed, roughness
 from engine.training.objective import Point
 from engine.training.scales import rescaled
-from engine.verdict.uniqueness import as_networks, weight_scales
+from engine.verdict.uniqueness import as_networks
 
 ITERATIONS = 200
 # The mode is resolved this well before it is handed on.
@@ -60,13 +60,13 @@ def _mode(job: Job, resolution: Resolution, mesh: Mesh, zero: Networks) -> Tenso
         part.reweigh()
     point = point.reweighed()
     constant = np.array([field.role == "constant" for field in job.scope.fields])
-    held = weight_scales(point, 1.0 * constant)
+    held = point.by_weight(1.0 * constant)
     factor = point.factor(point.column_norms * (HELD * held + 1e-9))
     mode = placed(job.rng.normal(size=len(held)), held) * (1 - held) / (1 + roughness(point, 1))
     for _ in range(ITERATIONS):
         pull = point.pull(point.moved(FAINT * mode).push(held))  # Jᵀ ∂r/∂λ
         new = factor.solve(factor.solve_transposed(pull[:, None]))[:, 0] * (1 - held)
-        new /= new[new.abs().argmax()]
+        new = new / new[new.abs().argmax()]
         mode, change = new, min(float((new - mode).abs().max()), float((new + mode).abs().max()))
         job.loop.tick()
         if not change > 1e-3:

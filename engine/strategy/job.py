@@ -41,7 +41,7 @@ class Job:
 
     def offer(self, networks: Networks, error: float = np.inf) -> Outcome:
         """Keep the networks if nothing better is known, in case the solve ends early."""
-        outcome = Outcome(tuple(networks), error)
+        outcome = Outcome(tuple(networks), float(error))
         if self.best is None or error <= self.best.error:
             self.best = outcome
         return outcome

@@ -18,7 +18,6 @@ from engine.strategy.resolution import Resolution
 from engine.training.objective import Point
 from engine.training.scales import rescaled
 from engine.training.steps import Stepper
-from engine.verdict.uniqueness import weight_scales
 
 # Tried in turn for functions that nothing gives a value: 0 is often singular, or out of range.
 LEVELS = (0.0, 1.0, 0.5, -1.0, 10.0, 0.01)
@@ -51,8 +50,8 @@ def starts(job: Job, resolution: Resolution, mesh: Mesh) -> Iterator[Networks]:
                 f.role != "constant" and k not in job.model.guesses
                 for k, f in enumerate(job.scope.fields)
             ]
-            damping = 1e-4 * roughness(point) / weight_scales(point, scales.typical)
-            damping += HELD * point.column_norms * weight_scales(point, 1.0 - np.array(free))
+            damping = 1e-4 * roughness(point) / point.by_weight(scales.typical)
+            damping += HELD * point.column_norms * point.by_weight(1.0 - np.array(free))
             if np.isfinite(point.loss):
                 networks = point.moved(Stepper()(point, damping)).networks  # type: ignore[assignment]
         yield networks
@@ -72,6 +71,8 @@ def roughness(point: Point, power: float = 3.0) -> Tensor:
 def _level(job: Job, index: int, level: float) -> float:
     field = job.scope.fields[index]
     low, high = field.bounds
+    if index in job.model.vanishing:
+        return 0.0
     if field.role in ("inferred", "flux"):  # an inferred function's bounds are built into it
         return level if field.role == "inferred" and field.bounds == (-np.inf, np.inf) else 0.0
     level = 1.0 if field.role == "constant" else level

@@ -1,17 +1,19 @@
 """One direction of a march: chooses each window's length, and its pieces across the other axes."""
 
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
 from engine.geometry.mesh import Mesh
+from engine.geometry.rules import RADAU_INSET
 from engine.networks.base import host
 from engine.networks.batch import Networks
 from engine.networks.moments import by_field, extremes
 from engine.networks.pieces import Pieces
 from engine.strategy.check import correct, is_free
-from engine.strategy.events import Events
+from engine.strategy.events import ON_EDGE, Events
 from engine.strategy.job import Job, Refusal
 from engine.strategy.refine import local_errors, spectra, tails
 from engine.strategy.resolution import Resolution
@@ -25,8 +27,11 @@ from engine.verdict.error import misfit
 LOST = 1e-2
 # A solution that has grown this much, in windows that have shrunk as much, is blowing up.
 RUNAWAY = 1e6
-# The march gives up after this many windows in a row of the least length.
-CRAWL = 50
+# The march gives up after this many windows in a row that make no headway.
+CRAWL = 60
+# Events are looked for this share of a window beyond its end, in at most this many tries.
+LOOKAHEAD = 0.02
+TRIMS = 8
 
 
 class Window(NamedTuple):
@@ -57,59 +62,73 @@ class Leg:
         self.high, self.first_size, self.longest = -self.low, np.zeros_like(self.low), 0.0
 
     def __iter__(self) -> Iterator[Window]:
-        crawled = 0
+        lengths: deque[float] = deque(maxlen=CRAWL)
         while self.stops:
-            self.job.loop.status = f"marching: {self._place()}"
-            before = self.edge
+            self.job.loop.status = f"marching from {self._place()}"
             self.last = window = self._advance()
-            self.edge = window.edge
+            lengths.append(abs(window.edge - self.edge))
+            self.edge, self.longest = window.edge, max(self.longest, lengths[-1])
             if self.edge == self.stops[-1]:
                 self.stops.pop()
             yield window
-            self.longest = max(self.longest, abs(self.edge - before))
-            crawled = crawled + 1 if abs(self.edge - before) < 1e3 * self._shortest() else 0
-            if crawled > CRAWL or (window.carried > LOST and self.job.axes == 1):
-                self._refuse(None, lost=crawled <= CRAWL)
+            if window.carried > LOST and self.job.axes == 1:
+                self._refuse(None, lost=True)
+            least = 1e-5 * self.longest if self.job.model.switches else 1e3 * self._shortest()
+            if len(lengths) == CRAWL and max(lengths) < least and lengths[-1] < 1e3 * lengths[0]:
+                self._refuse(None)
 
     def _advance(self) -> Window:
-        failures, trims, event = 0, 0, None
+        failures, trims, far = 0, 0, self._planned()
         while True:
-            left = abs(self.stops[-1] - self.edge)
-            length = (
-                left
-                if left < 1.05 * self.length
-                else min(self.length, max(left / 2, self._shortest()))
-            )
-            far = self.stops[-1] if length == left else self.edge + self.sign * length
-            far, event = far if event is None else event, None
-            length, forced = abs(far - self.edge), length <= 1.1 * self._shortest()
+            length = abs(far - self.edge)
+            forced = length <= 1.1 * self._shortest()
             mesh, settled, errors, scales = self._solve(far)
-            if (
-                np.isfinite(settled.point.loss)
-                and trims < 12
-                and (settled.converged or errors.max() < 1e-2)
-            ):
-                found = self.events(settled.point.networks, mesh)
-                if len(found):
-                    event, trims = found[0 if self.sign > 0 else -1], trims + 1
-                    continue
+            roughly = np.isfinite(settled.point.loss) and (settled.converged or errors.max() < 1e-2)
+            if roughly and trims < TRIMS and (event := self._event(settled, far)) != far:
+                far, trims = event, trims + 1
+                continue
             excess = errors[:, self.axis].max() / self.accuracy if settled.converged else np.inf
             if settled.converged and (excess <= 1 or forced):
                 window, missed = self._verified(settled, mesh, far, scales)
                 if missed <= 1 or (forced and np.isfinite(missed)):
-                    self._plan_next(
-                        settled, mesh, scales, excess, length, bool(failures), trims > 0
-                    )
+                    self._plan_next(settled, mesh, scales, excess, length, bool(failures))
                     return window
                 excess = max(missed, 100)
             if forced:
                 self._refuse(settled)
             failures, trims = failures + 1, 0
-            mild = (
-                0.9 * excess ** (-1 / self.resolution.tail) if excess * self.accuracy < 1e-3 else 0
-            )
-            shrink = max(mild, 0.4) / max(1, failures - 1) if mild else 0.5 / min(failures, 8)
+            if excess * self.accuracy < 1e-3:  # near enough for the order of convergence to tell
+                shrink = max(0.9 * excess ** (-1 / self.resolution.tail), 0.4) / max(
+                    1, failures - 1
+                )
+            else:
+                shrink = 0.5 / min(failures, 8)
             self.length = max(length * shrink, self._shortest())
+            far = self._planned()
+
+    def _planned(self) -> float:
+        """Where the next window is to end. It leaves no sliver before a cut."""
+        left = abs(self.stops[-1] - self.edge)
+        if left < 1.05 * self.length:
+            return self.stops[-1]
+        return self.edge + self.sign * min(self.length, max(left / 2, self._shortest()))
+
+    def _event(self, settled: Settled, far: float) -> float:
+        """Where to end the window so that it ends on the first event in it, or just beyond it.
+
+        An event before the last point has disturbed the window, so aim short of it. From an
+        undisturbed window it is found exactly.
+        """
+        length = far - self.edge
+        beyond = self.sign * min(abs(self.stops[-1] - self.edge), (1 + LOOKAHEAD) * abs(length))
+        reach = Mesh(np.sort([[[self.edge, self.edge + beyond]]]))
+        shares = (self.events(settled.point.networks, reach) - self.edge) / length
+        if not len(shares) or abs(shares.min() - 1) < max(
+            ON_EDGE, 8 * np.spacing(abs(far / length))
+        ):
+            return far
+        disturbed = shares.min() < 1 - RADAU_INSET
+        return self.edge + length * shares.min() * (1 - disturbed * LOOKAHEAD / 4)
 
     def _solve(self, far: float) -> tuple[Mesh, Settled, np.ndarray, np.ndarray]:
         """Train on the window, splitting its pieces across while they are most to blame."""
@@ -135,24 +154,25 @@ class Leg:
     def _settled(self, mesh: Mesh, guess: Networks | None) -> Settled:
         job, resolution = self.job, self.resolution
         past = self.last and Past(self.last.networks, self.axis, self.edge)
+        options: Iterable[Networks]
         if guess is not None:
-            options: Iterator[Networks] = iter([resolution.moved(guess, mesh)])
+            options = [resolution.moved(guess, mesh)]
         else:
-            options = iter([self._continued(mesh)]) if past else starts(job, resolution, mesh)
+            options = [self._continued(mesh)] if past else starts(job, resolution, mesh)
+        # Shortening the window cannot mend a bad start, nor reach an end where a root vanishes.
+        short = not past and mesh.widths[0, self.axis] < 1e-3 * job.model.region.spans[self.axis]
         for networks in options:
+            if not past:
+                job.offer(networks)
             objective = job.collocation.objective(networks, mesh, resolution.rule, past)
             settled = settle(job, objective, networks, self.accuracy / 100, patient=False)
-            if self.last is None:
-                job.offer(networks)
-                algebraic = not job.model.orders[:, self.axis].all()
-                if not settled.converged and (algebraic or not np.isfinite(settled.point.loss)):
-                    if abs(mesh.widths[0, self.axis]) < 1e-3 * job.model.region.spans[self.axis]:
-                        settled = settle(
-                            job, objective, networks, self.accuracy / 100, patient=True
-                        )
-                        if not settled.converged:
-                            continue
-            break
+            invalid = not np.isfinite(settled.point.loss)
+            bad_start = short and (invalid or not job.model.orders[:, self.axis].all())
+            at_end = invalid and self.stops[0] in mesh.cells[0, self.axis] and settled.steps > 0
+            if not settled.converged and (bad_start or at_end):
+                settled = settle(job, objective, networks, self.accuracy / 100, patient=True)
+            if settled.converged or not bad_start:
+                break
         return settled
 
     def _continued(self, mesh: Mesh) -> list[Pieces]:
@@ -227,14 +247,13 @@ class Leg:
         excess: float,
         length: float,
         retried: bool,
-        trimmed: bool,
     ) -> None:
         job, tail = self.job, self.resolution.tail
         spectrum = spectra(job, settled.point.networks, mesh, scales, self.axis).max(axis=0)
         needed = (spectrum > max(self.accuracy, 4 * spectrum[tail])).sum()
         growth = max(0.93 * max(excess, 1e-30) ** (-1 / tail), ((tail - 1) / max(needed, 1)) ** 1.2)
         growth = min(growth, 1.0 if retried or settled.steps > 6 else 8.0)
-        cut_short = trimmed or length < 0.9 * self.length
+        cut_short = length < 0.9 * self.length
         self.length = max(length * growth, self.length * cut_short * (growth >= 1))
         for axis in set(range(job.axes)) - {self.axis}:
             spectrum = spectra(job, settled.point.networks, mesh, scales, axis)

@@ -37,8 +37,8 @@ class Loop:
     def run(self, points: Iterator[Point], steps: int) -> Iterator[Point]:
         for point in islice(points, steps):
             self.record(point)
-            yield point
             self.tick()
+            yield point
 
     def record(self, point: Point) -> None:
         losses = point.term_losses()

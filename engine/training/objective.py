@@ -11,6 +11,7 @@ from torch import Tensor
 from engine.compiler.model import Model, Term
 from engine.networks.base import Network, host, placed
 from engine.networks.batch import Batch, Networks, State
+from engine.networks.pieces import Pieces
 from engine.training.factor import Factor, Rows
 
 # Damping, relative to each column, that keeps a singular problem solvable and moves no other.
@@ -127,6 +128,18 @@ class Point:
     def column_norms(self) -> Tensor:
         squares = self._gather(lambda _, matrix: torch.linalg.vector_norm(matrix, dim=1) ** 2)
         return torch.where(squares > 0, squares.sqrt(), 1.0)
+
+    def by_weight(self, by_field: np.ndarray) -> Tensor:
+        """For each weight, the value for its field; 1 where a weight serves several."""
+        parts = []
+        for network, fields in zip(self.networks, self.objective.model.scope.groups):
+            own = network.weights.new_ones(network.width)
+            if isinstance(network, Pieces):
+                own = network.of_trained(
+                    placed(by_field[fields].repeat(len(network.features)), own)
+                )
+            parts.append(own.repeat(len(network.mesh)))
+        return torch.cat(parts)
 
     def pull(self, vector: Tensor) -> Tensor:
         """Jᵀ vector."""

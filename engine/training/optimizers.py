@@ -64,7 +64,7 @@ def levenberg_marquardt(
             if np.isfinite(trial.loss):
                 correction = solve(trial.vector - point.vector - point.push(step))
                 if solver.size(correction) < MOST_ACCELERATION * solver.size(step):
-                    bent = point.moved(stepper.within_bounds(point, step + correction))
+                    bent = point.moved(stepper.allowed(point, step + correction))
                     trial = min(trial, bent, key=lambda p: p.loss)
             if trial.loss < point.loss:
                 break
@@ -90,7 +90,7 @@ def adam(
     mean = point.vector.new_zeros(sum(point.objective.lengths))
     square, step = torch.zeros_like(mean), torch.zeros_like(mean)
     for count in range(1, 2**62):
-        point, gradient = gradient_at(point, stepper.within_bounds(point, step))
+        point, gradient = gradient_at(point, stepper.allowed(point, step))
         if count > 1:
             yield point
         point = refresh(point)
@@ -108,7 +108,7 @@ def lbfgs(
     pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=MEMORY)
     while True:
         for _ in range(UPDATES):
-            direction = stepper.within_bounds(point, -_inverse_hessian(pairs, gradient))
+            direction = stepper.allowed(point, -_inverse_hessian(pairs, gradient))
             found = _line_search(point, gradient, direction, rate)
             if found is None and not pairs:
                 yield point

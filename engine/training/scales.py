@@ -11,6 +11,8 @@ from engine.training.objective import Point
 EPSILON = float(np.finfo(float).eps)
 # A function that varies by less than this share of its size is scaled as if it varied by that.
 LEAST_VARIATION = 1e-9
+# Below this size a field counts as zero: its reciprocal is about to overflow.
+UNDERFLOW = 1e-200
 
 
 class Scales(NamedTuple):
@@ -28,7 +30,7 @@ def rescaled(
     low, high = extremes(networks, objective.model.scope)
     size = np.maximum(abs(low), abs(high))
     typical = np.where(high - low > LEAST_VARIATION * size, (high - low) / 2, size)
-    typical = typical if known is None else known
+    typical = typical * (typical > UNDERFLOW) if known is None else known
     held = [
         (part, part.batch.gains(networks, state), state.values)
         for part, state in zip(objective.parts, point.states)
@@ -42,6 +44,7 @@ def rescaled(
     typical = np.maximum(typical, least * implied)
     for part, gain, _ in held:
         sizes = gain @ typical
+        sizes *= sizes > UNDERFLOW**1.4
         if not sizes.all():  # the residual does not respond to anything just here
             sizes = np.where(sizes > 0, sizes, np.where(sizes.any(axis=0), sizes.max(axis=0), 1.0))
         part.sizes = sizes[:, None]
@@ -53,7 +56,7 @@ def _implied(gains: np.ndarray, sizes: np.ndarray, loads: np.ndarray | float = 0
     """The least size at which a field matches the rest of a row that it is in."""
     own = gains * sizes
     rest = (own.sum(axis=1) + loads)[:, None] - own
-    usable = (gains > 0) & (rest > 0)
+    usable = (gains > 0) & (rest > UNDERFLOW)
     ratios = np.divide(rest, gains, out=np.full(gains.shape, np.inf), where=usable)
     least = ratios.min(axis=0, initial=np.inf)
     return np.where(np.isfinite(least), least, 0.0)

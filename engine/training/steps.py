@@ -30,7 +30,7 @@ class Stepper:
         widths = point.objective.widths
         if self.quick and len(widths) == 1 and len(point.vector) == widths[0]:
             self.gain = point.loss
-            self.last = torch.linalg.solve_ex(point.dense(), -point.vector).result
+            self.last = self.allowed(point, torch.linalg.solve_ex(point.dense(), -point.vector)[0])
             return self.last
         self.factor = None  # frees the last one first
         self.factor = factor = point.factor(damping + self.restraint(point))
@@ -40,14 +40,18 @@ class Stepper:
             corner = factor.corner(len(low))
             right[own] = corner @ _bounded(corner, right[own], low, high)
         self.gain = float(-right @ (2 * factor.reduced + right))
-        self.last = self.within_bounds(point, factor.solve(right[:, None])[:, 0])
+        self.last = self.allowed(point, factor.solve(right[:, None])[:, 0])
         return self.last
 
     def negligible(self, point: Point, trial: Point) -> bool:
         """Whether the step changed the loss by no more than rounding could."""
         return max(self.gain, trial.loss - point.loss) <= 1e-10 * point.loss + 1e-29
 
-    def within_bounds(self, point: Point, step: Tensor) -> Tensor:
+    def allowed(self, point: Point, step: Tensor) -> Tensor:
+        """The step, with constants stopped at their bounds and vanishing fields left at zero."""
+        if zeros := point.objective.model.vanishing:
+            fields = range(len(point.objective.model.scope.fields))
+            step = step * point.by_weight(np.array([1.0 * (k not in zeros) for k in fields]))
         if (room := self._room(point)) is not None:
             own, low, high = room
             step = step.clone()
@@ -121,4 +125,4 @@ class DampedSolver:
             found = torch.cholesky_solve(right[:, None], lower)[:, 0]
             return -(found @ self.matrix if self.wide else found) / self.units
 
-        return stepper.within_bounds(point, solve(point.vector)), solve
+        return stepper.allowed(point, solve(point.vector)), solve

@@ -35,7 +35,7 @@ def loosest(point: Point, factor: Factor, scales: np.ndarray, rng: np.random.Gen
     scope, units = point.objective.model.scope, point.column_norms[:, None]
     cost = placed(rng.normal(size=units.shape), units)
     if not scope.region.levels:  # in a cut piece, this would find what lies outside the region
-        typical = weight_scales(point, scales)[:, None]
+        typical = point.by_weight(scales)[:, None]
         for _ in range(2):
             cost = factor.solve_transposed(factor.solve(cost / cost.norm()) / typical**2)
         cost /= cost.norm()
@@ -43,13 +43,3 @@ def loosest(point: Point, factor: Factor, scales: np.ndarray, rng: np.random.Gen
     samples = (sampled(network, scope, group) for group, network in enumerate(networks))
     sizes = by_field(scope, (np.sqrt(shares @ values**2) for values, shares in samples)) / scales
     return Loosest(float(np.nan_to_num(sizes.max(), nan=np.inf)), networks, sizes)
-
-
-def weight_scales(point: Point, scales: np.ndarray) -> Tensor:
-    """The scale of the field that each weight belongs to."""
-    parts = []
-    for network, fields in zip(point.networks, point.objective.model.scope.groups):
-        assert isinstance(network, Pieces)
-        own = placed(scales[fields].repeat(len(network.features)), network.weights)
-        parts.append(network.of_trained(own).repeat(len(network.mesh)))
-    return torch.cat(parts)
