@@ -106,7 +106,8 @@ class Lowering:
         ends = self(low, bound), self(high, bound)
         inner = inner.xreplace({own: fresh})
         _refuse_singular_kernel(node, inner, fresh, ends)
-        return sp.Integral(inner, (fresh, *ends))
+        outside, inside = inner.as_independent(fresh, as_Add=False)
+        return outside * sp.Integral(inside, (fresh, *ends))
 
 
 def _written_out(node: sp.Sum) -> sp.Expr:

@@ -124,24 +124,20 @@ class Batch:
                 product = outer[..., None] * matrix[:, :, None]
                 yield Link(group, np.full(shape[0], piece), product.flatten(1, 2))
 
-    def gains(
-        self, networks: Networks, state: State, spans: np.ndarray | None = None
-    ) -> np.ndarray:
+    def gains(self, state: State, lengths: Sequence[np.ndarray]) -> np.ndarray:
         """How much a unit change of each field moves each row: [block, row, field].
 
-        The change varies over a share of each piece, or of the `spans` of the coordinates.
+        The change varies over a share of the `lengths` [piece, axis] of each network.
         """
         plan, scope = self.plan, self.plan.scope
         sizes = host(torch.linalg.vector_norm(state.slopes, dim=1)) / np.sqrt(self.take.shape[1])
         gains = np.zeros((len(sizes), plan.program.size, len(scope.fields)))
         for tap, _, pieces in self.taps:
-            widths = networks[tap.group].mesh.widths[pieces, None]
-            if spans is not None:
-                widths = spans[None, None, scope.leader(tap.group).axes]
+            widths = lengths[tap.group][pieces, None]
             reach = sizes[:, tap.slopes] / ((VARIATION * widths) ** tap.orders).prod(axis=2)
             np.add.at(gains, (slice(None), plan.rows[tap.slopes], plan.fields[tap.slopes]), reach)
         for integral, inner in zip(self._integrals, state.inner):
-            within = integral.batch.gains(networks, inner, spans).mean(axis=0) * integral.length
+            within = integral.batch.gains(inner, lengths).mean(axis=0) * integral.length
             gains[:, plan.rows[integral.spec.slopes]] += (
                 sizes[:, integral.spec.slopes, None] * within
             )

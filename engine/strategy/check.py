@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from engine.geometry.mesh import Mesh
 from engine.networks.batch import Networks
 from engine.strategy.job import Job
@@ -35,13 +37,15 @@ def correct(
 ) -> Checked:
     """With a `past`, uniqueness is taken as settled by the window that began the march."""
     richer = resolution.richer
-    wide = richer.widened(networks, mesh)
+    wide = richer.moved(networks, mesh)
     point, scales = scaled(job, job.collocation.objective(wide, mesh, richer.rule, past).at(wide))
     stepper = Stepper(quick=past is not None)
     corrected = point.moved(stepper(point))
     if past is not None or stepper.factor is None:
         return Checked(corrected, scales, None)
-    return Checked(corrected, scales, loosest(point, stepper.factor, scales.typical, job.rng))
+    # A field that is only the rounding of larger terms is not free for changing by its own size.
+    sizes = np.maximum(scales.typical, 1e-6 * scales.implied)
+    return Checked(corrected, scales, loosest(point, stepper.factor, sizes, job.rng))
 
 
 def is_free(job: Job, found: Loosest) -> bool:

@@ -24,21 +24,20 @@ RESOLVED = 1e-5
 FAINT = 1e-8
 
 
-def eigen_start(job: Job, resolution: Resolution, mesh: Mesh) -> tuple[Mesh, Networks | None]:
-    """No networks if this is not an eigenproblem, or the user has guessed the mode."""
+def eigen_start(job: Job, resolution: Resolution, mesh: Mesh) -> Networks | None:
+    """None if this is not an eigenproblem, or the user has guessed the mode."""
     if job.model.guesses.keys() & set(job.scope.having("solved")):
-        return mesh, None
-    for _ in range(12):
+        return None
+    for _ in range(12 if job.axes == 1 else 3):
         zero = guessed(job, resolution, mesh)
         full = job.collocation.objective(zero, mesh, resolution.rule).at(zero)
         if any(
             p.kind == "equation" and s.values.any()
             for p, s in zip(full.objective.parts, full.states)
         ):
-            return mesh, None
+            return None
         mode = _mode(job, resolution, mesh, zero)
-        networks = as_networks(full, mode)
-        ones = np.ones(len(job.scope.fields))
+        networks, ones = as_networks(full, mode), np.ones(len(job.scope.fields))
         rough = [
             spectra(job, networks, mesh, ones, axis)[:, resolution.tail] for axis in range(job.axes)
         ]
@@ -46,10 +45,7 @@ def eigen_start(job: Job, resolution: Resolution, mesh: Mesh) -> tuple[Mesh, Net
         if not marks.any() or job.model.region.levels:
             break
         mesh = resolution.pruned(mesh.split(marks))
-    full = (
-        job.collocation.objective(zero, mesh, resolution.rule).at(zero) if not marks.any() else full
-    )
-    return Mesh(full.objective.cells), _normalised(full, mode).networks
+    return _normalised(full, mode).networks
 
 
 def _mode(job: Job, resolution: Resolution, mesh: Mesh, zero: Networks) -> Tensor:

@@ -9,6 +9,7 @@ from torch import Tensor
 from engine.compiler.model import Model, Scope
 from engine.errors import Reason
 from engine.networks.batch import Networks
+from engine.networks.moments import extremes
 from engine.networks.outcome import Outcome
 from engine.training.collocation import Collocation
 from engine.training.loop import Loop
@@ -49,6 +50,18 @@ class Job:
     def refused(self, reason: Reason, message: str) -> Outcome:
         assert self.best is not None
         return replace(self.best, reason=reason, message=message)
+
+    def out_of_bounds(self, networks: Networks) -> str | None:
+        """A solved function that is clearly outside the bounds that the user gave it."""
+        fields = self.scope.fields
+        bounded = [k for k in self.scope.having("solved") if np.isfinite(fields[k].bounds).any()]
+        for k, (low, high) in zip(
+            bounded, extremes(networks, self.scope).T[bounded] if bounded else ()
+        ):
+            slack = 10 * self.tolerance * max(abs(low), abs(high))
+            if low + slack < fields[k].bounds[0] or high - slack > fields[k].bounds[1]:
+                return fields[k].name
+        return None
 
     def refuse_misfit(self, misfit: Estimate) -> NoReturn:
         assert misfit.point is not None

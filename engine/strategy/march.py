@@ -17,13 +17,11 @@ from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job, Refusal
+from engine.strategy.refine import FINEST
 from engine.strategy.resolution import Resolution
 from engine.strategy.window import Leg, Window
 from engine.training.loop import OutOfTime
 from engine.verdict.error import Estimate, compare
-
-# Pieces cannot be asked for less error than this: their weights are rounded too.
-FINEST = 2e-15
 
 
 class Origin(NamedTuple):
@@ -82,7 +80,7 @@ def march(job: Job, start: Origin) -> Outcome:
         if job.axes == 1
         else max(job.tolerance, 1e-6 if job.collocation.linear else 1e-6)
     )
-    accuracy = max(aim / (1000 if job.axes == 1 else 10), FINEST)
+    accuracy = max(aim / (20 if job.axes == 1 else 10), FINEST)
     if job.axes > 1 and job.tolerance < 1e-10:
         aim, accuracy = 1e-3, 1e-4
     while True:
@@ -102,6 +100,8 @@ def march(job: Job, start: Origin) -> Outcome:
             continue
         networks, estimate = _joined(job, windows)
         outcome = job.offer(networks, estimate.error)
+        if name := job.out_of_bounds(networks):
+            raise Refusal("stalled", f"The initial values take {name} out of its bounds.")
         if estimate.error <= job.tolerance:
             return outcome
         if accuracy <= FINEST:

@@ -1,15 +1,26 @@
 """Finds the pieces that are too coarse, and along which axis."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from engine.geometry.mesh import Mesh
 from engine.networks.base import host
 from engine.networks.batch import Networks
+from engine.networks.moments import extremes
 from engine.networks.pieces import Pieces
-from engine.strategy.job import Job
+from engine.strategy.job import Job, Refusal
 from engine.strategy.resolution import Resolution
+from engine.strategy.settle import Settled
 from engine.training.objective import Point
+from engine.training.scales import EPSILON, UNDERFLOW
 
+# Pieces cannot be asked for less error than this: their weights are rounded too.
+FINEST = 2e-15
+# A piece with this much error is not roughly right, and says little about where the trouble is.
+UNRESOLVED = 1e-4
+# Pieces × (weights a piece)², by coordinates: the factorisation then stays within about 3 GB.
+MOST_ENTRIES = {1: 6e7, 2: 2.5e7, 3: 4e7}
 # A spectrum that falls by less than this over its upper half has reached rounding, or noise.
 PLATEAU = 30
 # Such a plateau is accepted up to this multiple of the wanted accuracy; the verdict measures it.
@@ -61,3 +72,59 @@ def local_errors(
     share = mesh.volumes / job.model.region.spans.prod()
     blame = (found + 1e-300) / (found + 1e-300).max(axis=1, keepdims=True)
     return (np.sqrt(squares) * share**0.4)[:, None] * blame
+
+
+def yardsticks(job: Job, settled: Settled, accuracy: float) -> np.ndarray:
+    """What each field's local error is relative to: its variation, unless that is rounding."""
+    if job.axes > 1:
+        return settled.scales.typical
+    low, high = extremes(settled.point.networks, job.scope)
+    size = np.maximum(abs(low), abs(high))
+    return above_rounding(high - low, size, settled.scales.implied * (low * high <= 0), accuracy)
+
+
+def above_rounding(
+    wanted: np.ndarray, size: np.ndarray, implied: np.ndarray, accuracy: float
+) -> np.ndarray:
+    return np.maximum(wanted, 4 * EPSILON * np.maximum(size, implied) / accuracy) + UNDERFLOW
+
+
+def splittable(job: Job, mesh: Mesh) -> np.ndarray:
+    rounding = np.spacing(abs(mesh.cells).max(axis=2))
+    return mesh.widths > np.maximum(1e3 * rounding, 1e-30 * job.model.region.spans)
+
+
+def refined(
+    job: Job, mesh: Mesh, resolution: Resolution, errors: np.ndarray, accuracy: float, rounds: int
+) -> tuple[Mesh, Resolution]:
+    """Halve the worst pieces. In many dimensions that is beyond reach, and the degree rises."""
+    worst = mesh.cells[errors.max(axis=1).argmax()].mean(axis=1)
+    if job.axes > 3:
+        resolution = replace(resolution, degree=resolution.degree + (1 if job.axes > 5 else 2))
+    else:
+        mesh = resolution.pruned(
+            mesh.split(errors > max(accuracy, (1e-3 if job.axes == 1 else 0.02) * errors.max()))
+        )
+    if job.axes == 1 and rounds == 4 and errors.max() > UNRESOLVED:
+        # A very thin layer spoils every piece alike until it is resolved. Most lie at an end.
+        low, high = job.model.region.box[0]
+        steps = (high - low) / 4.0 ** np.arange(3, 19)
+        steps = steps[steps > 1e4 * np.spacing(max(abs(low), abs(high)))]
+        mesh = Mesh.grid([np.union1d(mesh.edges[0], [*(low + steps), *(high - steps)])])
+    check_size(job, mesh, resolution, worst)
+    return mesh, resolution
+
+
+def check_size(job: Job, mesh: Mesh, resolution: Resolution, worst: np.ndarray) -> None:
+    width = len(resolution.richer.features(job.axes)) * len(job.scope.having("solved", "flux"))
+    coupled = any(
+        bundle.plan.integrals for bundle in job.collocation.bundles if bundle.terms[0].axes
+    )
+    most = MOST_ENTRIES.get(job.axes, MOST_ENTRIES[3]) / (len(mesh) * 10 if coupled else 1)
+    if len(mesh) * width**2 > most:
+        raise Refusal(
+            "stalled",
+            f"The solution needs more than {len(mesh) * width:,} weights, which is past the limit. "
+            f"It is hardest near {job.model.region.describe(worst)}: look there for a singularity, "
+            "a jump, or conditions that disagree. Otherwise loosen the tolerance.",
+        )

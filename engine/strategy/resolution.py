@@ -41,7 +41,7 @@ class Resolution:
         fields = max(len(scope.groups[scope.slots[f][0]]) for f in scope.having("solved", "flux"))
         digits, order = -np.log10(tolerance), int(model.orders.max())
         if axes == 1:
-            degree = int(np.clip(CHEAP_WIDTH // fields, 10, 28))
+            degree = int(np.clip(CHEAP_WIDTH // fields, 13, 28))
             many_cuts = len(model.cuts[0]) > 30  # their pieces are short anyway
             return cls(model, min(degree, 12) if many_cuts else degree, spacing)
         if axes == 2:
@@ -78,6 +78,11 @@ class Resolution:
     def mesh(self) -> Mesh:
         return self.pruned(Mesh.grid(self.model.cuts))
 
+    def mesh_of(self, networks: Networks) -> Mesh:
+        """The finest mesh of these networks that spans every coordinate."""
+        whole = [n.mesh for n in networks if n.mesh.cells.shape[1] == self.axes]
+        return max([*whole, self.mesh()], key=len)
+
     def pruned(self, mesh: Mesh) -> Mesh:
         """Without the cells that lie outside the region."""
         region = self.model.region
@@ -104,17 +109,10 @@ class Resolution:
         squared = self.axes == 1 and leader.role in ("solved", "flux")
         return network.training(self._counts[group]) if squared else network
 
-    def widened(self, networks: Networks, mesh: Mesh) -> list[Pieces]:
-        """Networks already on `mesh`, with this resolution's features."""
-        return [
-            self.shaped(group, _pieces(n).with_features(self.layout(group, mesh)[1]))
-            for group, n in enumerate(networks)
-        ]
-
     def moved(self, networks: Networks, mesh: Mesh) -> list[Pieces]:
         """Any networks, interpolated onto `mesh`."""
         return [
-            self.shaped(group, Pieces.through(n, *self.layout(group, mesh), n.weights.double()))
+            self.shaped(group, _carried(n, *self.layout(group, mesh)))
             for group, n in enumerate(networks)
         ]
 
@@ -123,6 +121,7 @@ class Resolution:
         return [self.degree + self.model.orders[fields, 0] for fields in self.model.scope.groups]
 
 
-def _pieces(network: Network) -> Pieces:
-    assert isinstance(network, Pieces)
-    return network
+def _carried(network: Network, mesh: Mesh, features: Features) -> Pieces:
+    if isinstance(network, Pieces) and np.array_equal(network.mesh.cells, mesh.cells):
+        return replace(network.with_features(features), mesh=mesh, trained=None)
+    return Pieces.through(network, mesh, features, network.weights.double())

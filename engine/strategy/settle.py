@@ -17,6 +17,9 @@ from engine.training.steps import Stepper
 QUICK_STEPS = 10
 PATIENT_STEPS = 40
 DAMPED_STEPS = 60
+# What Newton's method leaves is carried along in full, unlike a piece's own error, so it may be
+# only this share of that.
+NEWTON_SHARE = 1e-4
 # Below this share of a function's size, a change that no longer shrinks is rounding.
 STAGNANT = 1e-9
 # In least squares over an area, a field's terms are weighted as if it had at least this share
@@ -86,11 +89,14 @@ def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
             ),
         )
         size = np.maximum(size, scales.implied) + 1e-300
-        excess = (change / np.maximum(accuracy * variation, 4 * EPSILON * size)).max()
+        excess = (
+            change / np.maximum(NEWTON_SHARE * accuracy * variation, 4 * EPSILON * size)
+        ).max()
         shrinking = excess / previous if steps > 1 else 1.0
         done = stepper.last is not None and (
             excess * min(shrinking, 1) ** 1.5 <= 1
             or (shrinking > 0.5 and (change < STAGNANT * size).all())
+            or (steps > 2 and (linear or (patient and point.loss < 1e-28)))
             or (
                 (linear or _nearly_linear(latest[0], point, stepper))
                 and stepper.quick + job.axes > 1

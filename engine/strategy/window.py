@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -10,18 +11,19 @@ from engine.geometry.mesh import Mesh
 from engine.geometry.rules import RADAU_INSET
 from engine.networks.base import host
 from engine.networks.batch import Networks
-from engine.networks.moments import by_field, extremes
+from engine.networks.moments import by_field, extremes, sampled
 from engine.networks.pieces import Pieces
 from engine.strategy.check import correct, is_free
 from engine.strategy.events import ON_EDGE, Events
 from engine.strategy.job import Job, Refusal
-from engine.strategy.refine import local_errors, spectra, tails
+from engine.strategy.refine import FINEST, above_rounding, local_errors, spectra, tails
 from engine.strategy.resolution import Resolution
 from engine.strategy.settle import Settled, settle
 from engine.strategy.starts import starts
 from engine.training.collocation import Past
-from engine.training.scales import EPSILON
+from engine.training.scales import EPSILON, UNDERFLOW
 from engine.verdict.error import misfit
+from engine.verdict.growth import growth_rate
 
 # The shadow is a linearisation; past this relative error it no longer says how wrong we are.
 LOST = 1e-2
@@ -29,6 +31,9 @@ LOST = 1e-2
 RUNAWAY = 1e6
 # The march gives up after this many windows in a row that make no headway.
 CRAWL = 60
+# A change may grow by at most e to this power in one window, which every degree resolves.
+MOST_GROWTH = 10.0
+PLUNGE = 1e3
 # Events are looked for this share of a window beyond its end, in at most this many tries.
 LOOKAHEAD = 0.02
 TRIMS = 8
@@ -52,7 +57,7 @@ class Leg:
         cuts = job.model.cuts[axis]
         #: The cuts still ahead, the nearest last.
         self.stops = sorted(cuts[(cuts - start) * self.sign > 0], reverse=bool(self.sign > 0))
-        self.length = abs(end - start)
+        self.length, self.limit = abs(end - start), np.inf
         self.across = resolution.pruned(
             Mesh.grid([c[[0, -1]] if a == axis else c for a, c in enumerate(job.model.cuts)])
         )
@@ -73,7 +78,9 @@ class Leg:
             yield window
             if window.carried > LOST and self.job.axes == 1:
                 self._refuse(None, lost=True)
-            least = 1e-5 * self.longest if self.job.model.switches else 1e3 * self._shortest()
+            least = 1e3 * self._shortest()
+            if self.job.model.switches and self.stops:  # it may be chattering on a switch
+                least = min(self.longest, abs(self.stops[0] - self.edge)) / 1e3
             if len(lengths) == CRAWL and max(lengths) < least and lengths[-1] < 1e3 * lengths[0]:
                 self._refuse(None)
 
@@ -89,7 +96,13 @@ class Leg:
                 continue
             excess = errors[:, self.axis].max() / self.accuracy if settled.converged else np.inf
             if settled.converged and (excess <= 1 or forced):
-                window, missed = self._verified(settled, mesh, far, scales)
+                growth = growth_rate(settled.point, self.sign) * length if self.job.axes == 1 else 0
+                self.limit = 0.8 * length * MOST_GROWTH / growth if growth > 0 else np.inf
+                if (growth > MOST_GROWTH or self._plunges(settled)) and not forced:
+                    self.length = max(min(self.limit, length / 2), length / 100, self._shortest())
+                    far = self._planned()
+                    continue
+                window, missed = self._verified(settled, mesh, far, scales, growth > 1)
                 if missed <= 1 or (forced and np.isfinite(missed)):
                     self._plan_next(settled, mesh, scales, excess, length, bool(failures))
                     return window
@@ -165,12 +178,12 @@ class Leg:
             if not past:
                 job.offer(networks)
             objective = job.collocation.objective(networks, mesh, resolution.rule, past)
-            settled = settle(job, objective, networks, self.accuracy / 100, patient=False)
+            settled = settle(job, objective, networks, self.accuracy, patient=False)
             invalid = not np.isfinite(settled.point.loss)
             bad_start = short and (invalid or not job.model.orders[:, self.axis].all())
             at_end = invalid and self.stops[0] in mesh.cells[0, self.axis] and settled.steps > 0
             if not settled.converged and (bad_start or at_end):
-                settled = settle(job, objective, networks, self.accuracy / 100, patient=True)
+                settled = settle(job, objective, networks, self.accuracy, patient=True)
             if settled.converged or not bad_start:
                 break
         return settled
@@ -204,19 +217,33 @@ class Leg:
         size = np.maximum(abs(low), abs(high))
         low, high = np.minimum(low, self.low), np.maximum(high, self.high)
         # What decays may come back, so it is followed down, the further the tighter the pass.
-        depth = min(1e-3, (self.accuracy / 1e-12) ** 10)
+        depth = min(1e-3, (self.accuracy / 1e-11) ** 10)
         wanted = np.minimum(high - low, np.maximum(size, depth * np.maximum(abs(low), abs(high))))
-        noise = EPSILON * np.maximum(size, settled.scales.implied * (low * high <= 0))
-        return np.maximum(wanted, 4 * noise / self.accuracy) + 1e-290
+        return above_rounding(
+            wanted, size, settled.scales.implied * (low * high <= 0), self.accuracy
+        )
+
+    def _plunges(self, settled: Settled) -> bool:
+        """In the tightest pass, whether a field falls so far that its end is lost in rounding."""
+        if self.accuracy > FINEST or self.job.axes > 1:
+            return False
+        for group, network in enumerate(settled.point.networks):
+            sizes = abs(sampled(network, self.job.scope, group)[0][:: int(self.sign)])
+            top = sizes.max(axis=0)
+            if ((sizes[-len(sizes) // 4 :].max(axis=0) < top / PLUNGE) & (top > UNDERFLOW)).any():
+                return True
+        return False
 
     def _verified(
-        self, settled: Settled, mesh: Mesh, far: float, scales: np.ndarray
+        self, settled: Settled, mesh: Mesh, far: float, scales: np.ndarray, unstable: bool
     ) -> tuple[Window, float]:
         """The window with its shadow, and by how much the shadow finds it too coarse."""
         job, networks = self.job, settled.point.networks
         past = self.last and Past(self.last.shadow, self.axis, self.edge)
         checked = correct(job, networks, mesh, self.resolution, past)
         shadow, left = checked.corrected.networks, 0.0
+        if unstable:  # rounding may have put both exactly on an equilibrium that the truth leaves
+            shadow = tuple(replace(n, weights=n.weights * (1 + 2 * EPSILON)) for n in shadow)  # type: ignore[type-var]
         missed = 0.0 if np.isfinite(checked.corrected.loss) else np.inf
         if job.axes == 1:
             spectrum = spectra(job, shadow, mesh, scales, 0)
@@ -233,7 +260,7 @@ class Leg:
         size = np.maximum(abs(low), abs(high))
         gaps = (host(b.weights[..., :3] - a.weights[..., :3]) for a, b in zip(networks, shadow))
         error = by_field(job.scope, (abs(gap).max(axis=(0, 2)) for gap in gaps))
-        carried = (error / np.maximum(size, 1e-8 * checked.scales.implied + 1e-290)).max()
+        carried = (error / np.maximum(size, scales)).max()
         if missed <= 1:
             self.low, self.high = low, high
             self.first_size = np.where(self.first_size > 0, self.first_size, size)
@@ -254,7 +281,7 @@ class Leg:
         growth = max(0.93 * max(excess, 1e-30) ** (-1 / tail), ((tail - 1) / max(needed, 1)) ** 1.2)
         growth = min(growth, 1.0 if retried or settled.steps > 6 else 8.0)
         cut_short = length < 0.9 * self.length
-        self.length = max(length * growth, self.length * cut_short * (growth >= 1))
+        self.length = min(max(length * growth, self.length * cut_short * (growth >= 1)), self.limit)
         for axis in set(range(job.axes)) - {self.axis}:
             spectrum = spectra(job, settled.point.networks, mesh, scales, axis)
             if len(mesh) == len(self.across):
@@ -284,7 +311,7 @@ class Leg:
                 f"having reached {size[growth.argmax()]:.1e}. End the domain before that, or check "
                 "the signs in the equations.",
             )
-        if lost:
+        if lost and self.length > self.longest / RUNAWAY**1.5:
             raise Refusal("sensitive", "")
         if fault := settled and settled.point.fault():
             raise Refusal(
@@ -292,8 +319,14 @@ class Leg:
                 f"{fault}. A root, power or logarithm there is outside its range, or a denominator "
                 "is zero. End the domain before that, or guard the term, as in Max(u, 0).",
             )
+        if self.job.model.switches and self.length > 1e3 * self._shortest():
+            raise Refusal(
+                "stalled",
+                f"The solution sticks to a switch near {self._place()}, as with dry friction at "
+                "rest. Smooth the switch, as with tanh(v/small) for sign(v), or end the domain there.",
+            )
         raise Refusal(
-            "stalled",
-            f"The solution cannot be continued past {self._place()}. It has a singularity there, "
-            "or sticks to a switch such as sign(); end the domain before that, or smooth the term.",
+            "diverged",
+            f"The solution cannot be continued past {self._place()}: it or its slope blows up "
+            "there. End the domain before that, or check the signs in the equations.",
         )

@@ -4,14 +4,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import sympy as sp
 
+from engine.compiler.breaks import nudge
 from engine.compiler.model import Model, Term
-from engine.compiler.nodes import column
+from engine.compiler.nodes import Probe, column
+from engine.compiler.program import Program
 from engine.errors import ProblemError, choices
 from engine.geometry.mesh import Mesh
 from engine.geometry.places import Sample, fill, normals, sample
 from engine.geometry.rules import Rule
-from engine.compiler.breaks import nudge
 from engine.networks.batch import Batch, Networks, Sites
 from engine.networks.plan import Plan
 from engine.settings import Weighting
@@ -30,6 +32,7 @@ class _Bundle(NamedTuple):
     plan: Plan
     terms: list[Term]  # the term of each row
     emphasis: np.ndarray
+    loads: np.ndarray
 
 
 class Collocation:
@@ -74,13 +77,27 @@ class Collocation:
         default = self.weighting.conditions if terms[0].kind == "condition" else 1.0
         weights = [self.weighting.weights.get(term.name, term.weight or default) for term in rows]
         plan = Plan([e for term in terms for e in term.expressions], self.model.scope)
-        return _Bundle(plan, rows, np.sqrt(weights))
+        loads = [
+            self._load(e) * (term.kind == "equation") for term in terms for e in term.expressions
+        ]
+        return _Bundle(plan, rows, np.sqrt(weights), np.array(loads))
+
+    def _load(self, expression: sp.Expr) -> float:
+        scope = self.model.scope
+        known = [a for a in sp.Add.make_args(expression) if not a.has(Probe, sp.Integral, sp.Dummy)]
+        if len(known) < 2:
+            return 0.0
+        diagonal = np.linspace(*scope.region.box.T, 17).T
+        sizes = np.abs(Program(known, scope).numbers(dict(zip(scope.coordinates, diagonal))))
+        return float(np.median(np.nan_to_num(sizes.sum(axis=0), posinf=0)))
 
     def _part(self, bundle: _Bundle, networks: Networks, found: Sample, sites: Sites) -> Part:
         sites.columns = {**dict(zip(self.model.scope.coordinates, found.points.T)), **sites.columns}
         batch = Batch(bundle.plan, networks, sites, self.model.cuts)
         shares = found.weights[batch.take] * batch.used
-        return Part(batch, bundle.terms, found.points, found.cells, shares, bundle.emphasis)
+        return Part(
+            batch, bundle.terms, found.points, found.cells, shares, bundle.emphasis, bundle.loads
+        )
 
     def _held(
         self, bundle: _Bundle, networks: Networks, mesh: Mesh, rule: Rule, past: Past | None

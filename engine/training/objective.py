@@ -28,6 +28,7 @@ class Part:
     cells: np.ndarray  # [site]: the cell of the objective's mesh that it stands for
     shares: np.ndarray  # [block, point]: summing to 1 in each cell; 1 for a reading; 0 if padding
     emphasis: np.ndarray  # [row]: the square root of the term's weight
+    loads: np.ndarray  # [row]: the usual size of its known addends, where several may cancel
     sizes: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))
     strength: np.ndarray | float = 1.0  # on top of the weight: how hard a constraint holds
     weights: Tensor = field(init=False)

@@ -6,6 +6,7 @@ import numpy as np
 
 from engine.networks.base import host
 from engine.networks.moments import extremes
+from engine.networks.pieces import Pieces
 from engine.training.objective import Point
 
 EPSILON = float(np.finfo(float).eps)
@@ -31,8 +32,9 @@ def rescaled(
     size = np.maximum(abs(low), abs(high))
     typical = np.where(high - low > LEAST_VARIATION * size, (high - low) / 2, size)
     typical = typical * (typical > UNDERFLOW) if known is None else known
+    lengths = [_lengths(point, group, typical) for group in range(len(networks))]
     held = [
-        (part, part.batch.gains(networks, state), state.values)
+        (part, part.batch.gains(state, lengths), state.values)
         for part, state in zip(objective.parts, point.states)
         if part.kind != "data"
     ]
@@ -40,7 +42,10 @@ def rescaled(
     balance = np.concatenate([np.zeros((0, len(size))), *gains])
     if not typical.all():
         typical = _guessed(typical, balance, [(g, v) for p, g, v in held if p.kind != "joint"])
-    implied = _implied(balance, typical)
+    loads = [part.loads for part, _, _ in held if part.kind == "equation"]
+    implied = _implied(
+        balance, np.maximum(typical, size * (least == EPSILON)), np.concatenate([[], *loads])
+    )
     typical = np.maximum(typical, least * implied)
     for part, gain, _ in held:
         sizes = gain @ typical
@@ -50,6 +55,24 @@ def rescaled(
         part.sizes = sizes[:, None]
         part.reweigh()
     return point.reweighed(), Scales(typical, implied)
+
+
+def _lengths(point: Point, group: int, typical: np.ndarray) -> np.ndarray:
+    """The distance over which the fields vary in each piece: its width, unless it is a sliver.
+
+    On a line, a piece that is short only because two cuts are close must not loosen the
+    derivatives that pass through it.
+    """
+    network, model = point.networks[group], point.objective.model
+    widths = network.mesh.widths
+    if len(widths) == 1 or len(model.region.box) > 1 or not isinstance(network, Pieces):
+        return widths
+    degrees = np.arange(1, model.orders.max() + 2)
+    weights = abs(host(network.weights)[..., degrees]) / (
+        typical[model.scope.groups[group], None] + UNDERFLOW
+    )
+    shares = (weights ** (1 / degrees)).max(axis=(1, 2))[:, None]
+    return widths / np.clip(shares, widths / widths.max(), 1)
 
 
 def _implied(gains: np.ndarray, sizes: np.ndarray, loads: np.ndarray | float = 0.0) -> np.ndarray:
