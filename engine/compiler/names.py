@@ -197,7 +197,7 @@ def _unbounded(k: sp.Expr, low: float, high: float) -> sp.Expr:
 def _spline(name: str, table: Table, title: str) -> Spline:
     found = read_columns(table.source, [title, table.column or name])
     x, y = found.values[title], found.values[table.column or name]
-    x, y = np.unique(np.stack([x, y])[:, ~np.isnan(x + y)], axis=1)
+    x, y = np.unique(np.stack([x, y])[:, ~np.isnan(x + y)], axis=1).copy()
     if len(x) < 2 or not np.diff(x).all():
         fault = f"two values at {title} = {x[np.diff(x).argmin()]:g}" if len(x) > 1 else "one row"
         raise ProblemError(

@@ -8,7 +8,7 @@ import numpy as np
 import sympy as sp
 
 from engine.compiler import breaks, posedness
-from engine.compiler.joints import joints
+from engine.compiler.joints import coefficient, joints
 from engine.compiler.locate import free_axes, locate
 from engine.compiler.lower import Lowering, pointwise_derivative
 from engine.compiler.model import Field, Model, Scope, Term
@@ -65,6 +65,7 @@ def _equations(equations: Sequence[Condition], scope: Scope, experiment: str) ->
         lowered = [lower(residual) for residual in residuals(equation.relation)]
         if any(e.has(column("normal", a)) for e in lowered for a in range(len(scope.coordinates))):
             raise ProblemError(f"{name} has a normal_derivative, which only a condition may.")
+        lowered = [_normalised(expression, scope) for expression in lowered]
         expressions = _real_parts(lowered + fluxes.take_definitions(), scope)
         axes = free_axes(expressions, scope)
         yield Term(
@@ -75,6 +76,17 @@ def _equations(equations: Sequence[Condition], scope: Scope, experiment: str) ->
             weight=equation.weight,
             stated=equation.relation,
         )
+
+
+def _normalised(equation: sp.Expr, scope: Scope) -> sp.Expr:
+    """If every term has an unknown factor, divide by the leading one: all could shrink to zero."""
+    constants = [scope.probe(index) for index in scope.having("constant")]
+    if not constants or not all(term.has(*constants) for term in sp.Add.make_args(equation)):
+        return equation
+    leading = max(equation.atoms(Probe), key=lambda probe: (sum(probe.orders), -probe.field))
+    factor = coefficient(equation, leading)
+    plain = factor.atoms(Probe) <= set(constants) and not factor.has(*scope.coordinates)
+    return equation / factor if plain and factor != 0 and leading.where else equation
 
 
 def _conditions(

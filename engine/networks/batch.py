@@ -143,9 +143,9 @@ class Batch:
             )
         return gains
 
-    def unsorted(self, values: Tensor) -> np.ndarray:
+    def unsorted(self, values: Tensor | np.ndarray) -> np.ndarray:
         """From [block, point, ...] back to the order of the sites."""
-        array = host(values)
+        array = host(values) if isinstance(values, Tensor) else values
         found = np.empty((self.used.sum(), *array.shape[2:]), array.dtype)
         found[self.take[self.used]] = array[self.used]
         return found

@@ -43,8 +43,9 @@ class Outcome:
     message: str = ""
     #: For each network, [piece, weight, direction]. The covariance is deviations @ deviationsᵀ.
     deviations: list[np.ndarray] = field(default_factory=list)
-    #: Likewise, the changes that nothing determines, each about as large as the fields it moves.
+    #: Likewise, the changes that nothing determines, each of unit length in the `scales`.
     free: list[np.ndarray] = field(default_factory=list)
+    scales: tuple[float, ...] = ()  # by field
     undetermined: tuple[str, ...] = ()
     fits: dict[str, Fit] = field(default_factory=dict)  # by term, and pooled by what is observed
     series: dict[str, Series] = field(default_factory=dict)  # by term

@@ -95,13 +95,9 @@ class Query:
         return variance.view(like.shape).sum(dim=2).sqrt()
 
     def _could(self, matrix: torch.Tensor, group: int) -> torch.Tensor:
-        """How far each free direction could move the expression, if nothing cancelled."""
-        free, outputs = self.outcome.free[group], self.outcome.networks[group].outputs
-        sizes = abs(free).reshape(
-            len(free), outputs, free.shape[1] // outputs, -1 if free.size else 0
-        )
-        reach = matrix.abs().unflatten(2, (outputs, -1)).mean(dim=3)
-        return reach @ placed(sizes.max(axis=(0, 2)), matrix)
+        """How far a change of each field by its scale would move the expression, uncancelled."""
+        sizes = np.array(self.outcome.scales)[self.scope.groups[group], None]
+        return matrix.abs().unflatten(2, (len(sizes), -1)).mean(dim=3) @ placed(sizes, matrix)
 
     def _chunks(self, points: np.ndarray, slopes: bool) -> Iterator[tuple[Batch, State]]:
         networks, flat = self.outcome.networks, points.reshape(-1, points.shape[-1])

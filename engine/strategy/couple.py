@@ -80,7 +80,7 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
         settled = _settled(job, resolution, mesh, networks, accuracy)
         networks = settled.point.networks
         job.offer(networks)
-        scales = yardsticks(job, settled, accuracy)
+        scales = yardsticks(job, networks, settled.scales, accuracy)
         errors = local_errors(job, settled.point, mesh, resolution, scales) * splittable(job, mesh)
         crossings = events(networks, mesh) if rounds < EVENT_ROUNDS and errors.max() < 1e-2 else ()
         if errors.max() <= accuracy and not len(crossings):
@@ -95,7 +95,7 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
                     raise Refusal("sensitive", _LOST_PRECISION)
                 point = checked.corrected if job.axes == 1 else settled.point
                 errors = local_errors(
-                    job, point, mesh, resolution, yardsticks(job, settled, FINEST)
+                    job, point, mesh, resolution, yardsticks(job, networks, settled.scales, FINEST)
                 )
                 errors *= splittable(job, mesh)
                 tighter = max(job.tolerance / outcome.error / 3, 1e-3)

@@ -11,9 +11,8 @@ from engine.networks.moments import extremes
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job, Refusal
 from engine.strategy.resolution import Resolution
-from engine.strategy.settle import Settled
 from engine.training.objective import Point
-from engine.training.scales import EPSILON, UNDERFLOW
+from engine.training.scales import EPSILON, UNDERFLOW, Scales
 
 # Pieces cannot be asked for less error than this: their weights are rounded too.
 FINEST = 2e-15
@@ -74,13 +73,13 @@ def local_errors(
     return (np.sqrt(squares) * share**0.4)[:, None] * blame
 
 
-def yardsticks(job: Job, settled: Settled, accuracy: float) -> np.ndarray:
+def yardsticks(job: Job, networks: Networks, scales: Scales, accuracy: float) -> np.ndarray:
     """What each field's local error is relative to: its variation, unless that is rounding."""
     if job.axes > 1:
-        return settled.scales.typical
-    low, high = extremes(settled.point.networks, job.scope)
+        return scales.typical
+    low, high = extremes(networks, job.scope)
     size = np.maximum(abs(low), abs(high))
-    return above_rounding(high - low, size, settled.scales.implied * (low * high <= 0), accuracy)
+    return above_rounding(high - low, size, scales.implied * (low * high <= 0), accuracy)
 
 
 def above_rounding(

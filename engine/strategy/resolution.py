@@ -42,6 +42,7 @@ class Resolution:
         digits, order = -np.log10(tolerance), int(model.orders.max())
         if axes == 1:
             degree = int(np.clip(CHEAP_WIDTH // fields, 13, 28))
+            degree = min(degree, 20) if model.of_kind("data") else degree
             many_cuts = len(model.cuts[0]) > 30  # their pieces are short anyway
             return cls(model, min(degree, 12) if many_cuts else degree, spacing)
         if axes == 2:

@@ -116,7 +116,10 @@ def _slabs(rows: Rows) -> Iterator[_Slab]:
     residual, matrices = rows.residual, [matrix for _, matrix in rows.links]
     widths = [matrix.shape[2] for matrix in matrices]
     if residual.shape[1] > 4 * sum(widths):  # many readings: reduce all blocks at once first
-        upper = torch.linalg.qr(torch.cat([*matrices, residual[..., None]], dim=2), mode="r").R
+        chunks = zip(*(part.split(16) for part in (*matrices, residual[..., None])))
+        upper = torch.cat(
+            [torch.linalg.qr(torch.cat(chunk, dim=2), mode="r").R for chunk in chunks]
+        )
         residual, matrices = upper[..., -1], list(upper[..., :-1].split(widths, dim=2))
     pieces = zip(*(numbers.tolist() for numbers, _ in rows.links))
     for own, numbers, blocks in zip(

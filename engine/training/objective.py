@@ -31,6 +31,7 @@ class Part:
     loads: np.ndarray  # [row]: the usual size of its known addends, where several may cancel
     sizes: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))
     strength: np.ndarray | float = 1.0  # on top of the weight: how hard a constraint holds
+    soft: bool = False  # whether it may give way to readings
     weights: Tensor = field(init=False)
     jacobian: list[tuple[np.ndarray, Tensor]] | None = None  # kept while it cannot change
 
@@ -61,6 +62,8 @@ class Objective:
         self.widths = np.repeat([network.width for network in networks], self.counts)
         self.lengths = [count * network.width for count, network in zip(self.counts, networks)]
         self.linear = all(p.batch.plan.linear for p in parts) and all(n.linear for n in networks)
+        #: By network: the residuals of a prior, as a factor on each weight.
+        self.priors: dict[int, Tensor] = {}
         scope = model.scope
         #: The network that holds the unknown constants.
         self.constants = next((g for g in range(len(networks)) if not scope.leader(g).axes), None)
@@ -100,7 +103,8 @@ class Point:
     @cached_property
     def residuals(self) -> list[Tensor]:
         parts = self.objective.parts
-        return [(s.values * p.weights).flatten(1) for s, p in zip(self.states, parts)]
+        priors = [self.networks[g].weights.flatten(1) * p for g, p in self.objective.priors.items()]
+        return [(s.values * p.weights).flatten(1) for s, p in zip(self.states, parts)] + priors
 
     @cached_property
     def vector(self) -> Tensor:
@@ -123,6 +127,9 @@ class Point:
             if part.batch.plan.linear and all(network.linear for network in self.networks):
                 part.jacobian = links
             found.append(Rows(residual, links))
+        for (group, prior), residual in zip(objective.priors.items(), self.residuals[len(found) :]):
+            pieces = objective.firsts[group] + np.arange(len(residual))
+            found.append(Rows(residual, [(pieces, prior.diag().expand(len(pieces), -1, -1))]))
         return found
 
     @cached_property
@@ -153,7 +160,7 @@ class Point:
         for residual, links in self.rows:
             change = torch.zeros_like(residual)
             for pieces, matrix in links:
-                group, own = self._within(pieces)
+                group, own = self.within(pieces)
                 change += (matrix @ steps[group][own, :, None])[..., 0]
             found.append(change.flatten())
         return torch.cat(found)
@@ -170,14 +177,17 @@ class Point:
                 band.split(self.objective.lengths, dim=1)[pieces[0]].add_(block.flatten(0, 1))
         return matrix
 
-    def factor(self, damping: Tensor | float = 0.0) -> Factor:
+    def factor(self, damping: Tensor | float = 0.0, last: int | None = None) -> Factor:
+        """`last` is a network of one piece to eliminate last; by default, the constants."""
         objective = self.objective
+        last = objective.constants if last is None else last
+        uneven = any(part.kind == "data" for part in objective.parts)
         return Factor(
             self.rows,
             objective.widths,
-            RIDGE * self.column_norms + damping,
-            None if objective.constants is None else int(objective.firsts[objective.constants]),
-            any(part.kind == "data" for part in objective.parts),
+            RIDGE / (100 if uneven else 1) * self.column_norms + damping,
+            None if last is None else int(objective.firsts[last]),
+            uneven,
             objective.tick,
         )
 
@@ -201,7 +211,7 @@ class Point:
                 return f"{part.terms[row].name} is {what} at {place}"
         return None
 
-    def _within(self, pieces: np.ndarray) -> tuple[int, Tensor]:
+    def within(self, pieces: np.ndarray) -> tuple[int, Tensor]:
         group = int(np.searchsorted(self.objective.firsts, pieces[0], "right")) - 1
         return group, placed(pieces - self.objective.firsts[group], self.vector)
 
@@ -211,6 +221,6 @@ class Point:
         sums = self.objective.split(total)
         for k, (_, links) in enumerate(self.rows):
             for pieces, matrix in links:
-                group, own = self._within(pieces)
+                group, own = self.within(pieces)
                 sums[group].index_add_(0, own, by_block(k, matrix))
         return total

@@ -52,6 +52,29 @@ def gauss_newton(
         point = refresh(trial)
 
 
+def anderson(
+    point: Point, stepper: Stepper, units: Tensor, refresh: Refresh = unchanged
+) -> Iterator[Point]:
+    """Gauss-Newton near a fit whose misfits stay large, where it alone converges slowly or not at all.
+
+    Each move is the mix of the last few that would have left the least step (Anderson, 1965).
+    """
+    steps: deque[Tensor] = deque(maxlen=6)
+    moves: deque[Tensor] = deque(maxlen=5)
+    while True:
+        steps.append(move := stepper(point))
+        if moves:
+            changes = torch.stack(list(steps), dim=1).diff(dim=1)
+            mix = torch.linalg.pinv(changes / units[:, None], rtol=1e-6) @ (move / units)
+            move = stepper.allowed(point, move - (torch.stack(list(moves), dim=1) + changes) @ mix)
+        moves.append(move)
+        point = point.moved(move)
+        if not np.isfinite(point.loss):
+            return
+        yield point
+        point = refresh(point)
+
+
 def levenberg_marquardt(
     point: Point, stepper: Stepper, damping: float = 1e-2, refresh: Refresh = unchanged
 ) -> Iterator[Point]:

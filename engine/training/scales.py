@@ -33,8 +33,13 @@ def rescaled(
     typical = np.where(high - low > LEAST_VARIATION * size, (high - low) / 2, size)
     typical = typical * (typical > UNDERFLOW) if known is None else known
     lengths = [_lengths(point, group, typical) for group in range(len(networks))]
+    spans = [
+        np.broadcast_to(np.ptp(n.mesh.box, axis=1), n.mesh.widths.shape)
+        for n in networks
+        if any(p.soft for p in objective.parts)
+    ]
     held = [
-        (part, part.batch.gains(state, lengths), state.values)
+        (part, part.batch.gains(state, spans if part.soft else lengths), state.values)
         for part, state in zip(objective.parts, point.states)
         if part.kind != "data"
     ]

@@ -19,7 +19,7 @@ class Stepper:
     #: The share of the way to a bound that one step may go.
     reach: float = 1.0
     #: Added to the damping of each weight.
-    restraint: Callable[[Point], Tensor | float] = lambda point: 0.0
+    restraint: Tensor | float = 0.0
     #: By how much the last step was expected to lower the sum of squares.
     gain: float = np.inf
     factor: Factor | None = None
@@ -33,7 +33,7 @@ class Stepper:
             self.last = self.allowed(point, torch.linalg.solve_ex(point.dense(), -point.vector)[0])
             return self.last
         self.factor = None  # frees the last one first
-        self.factor = factor = point.factor(damping + self.restraint(point))
+        self.factor = factor = point.factor(damping + self.restraint)
         right = -factor.reduced
         if (room := self._room(point)) is not None:
             own, low, high = room

@@ -58,7 +58,7 @@ def compare(
     return worst
 
 
-def misfit(point: Point, soft: frozenset[str] = frozenset()) -> Estimate:
+def misfit(point: Point) -> Estimate:
     """What a least-squares solution leaves unsatisfied, relative to the size of its terms.
 
     The correction cannot show this: the best compromise between contradictory terms needs none.
@@ -70,7 +70,7 @@ def misfit(point: Point, soft: frozenset[str] = frozenset()) -> Estimate:
     extents = np.ptp(objective.cells, axis=2) / region.spans
     for part, state in zip(objective.parts, point.states):
         term = part.terms[0]
-        if part.kind == "data" or term.name in soft:
+        if part.kind == "data" or part.soft:
             continue
         pinned = {axis for place in term.places for axis, _ in place.fixed}
         along = [axis for axis in term.axes if axis not in pinned]
