@@ -1,8 +1,8 @@
 """`solve`: from a statement to a solution, or to the reason why there is none."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from sys import stderr
 from time import perf_counter
 from typing import Any
 
@@ -36,7 +36,7 @@ def solve(problem: Problem, **options: Any) -> Solution:
     with ExitStack() as stack:
         board = settings.log_dir and stack.enter_context(Board.open(settings.log_dir))
         observers: list[Observer] = [history, board] if board else [history]
-        if stderr.isatty() if settings.progress is None else settings.progress:
+        if sys.stderr and sys.stderr.isatty() if settings.progress is None else settings.progress:
             observers.append(stack.enter_context(Bar.open()))
         loop = Loop(begun + settings.max_seconds, observers, errors)
         collocation = Collocation(model, settings.weighting, loop.tick)
@@ -79,7 +79,7 @@ def _numerics(small: bool) -> Iterator[None]:
     threads = torch.get_num_threads()
     torch.set_num_threads(1 if small else threads)
     try:
-        with torch.no_grad(), np.errstate(all="ignore"):
+        with torch.inference_mode(False), torch.no_grad(), np.errstate(all="ignore"):
             yield
     finally:
         torch.set_num_threads(threads)

@@ -77,7 +77,11 @@ class Settings(Checked):
     def _describe_a_network(cls, network: Any) -> Any:
         if isinstance(network, dict):
             return Layers(**network)
-        if network is None or isinstance(network, Layers) or hasattr(network, "named_parameters"):
+        if (
+            network is None
+            or isinstance(network, Layers)
+            or (hasattr(network, "named_parameters") and not isinstance(network, type))
+        ):
             return network
         raise ProblemError(
             f"The network is {network!r}; give a torch.nn.Module, or layers such as "

@@ -115,6 +115,8 @@ def show(
     if draw:
         from engine.results.sketch import sketch
 
+        if draw.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ProblemError(f"--draw {draw}: name a .png, .svg or .pdf file.")
         sketch(model).savefig(draw, dpi=130)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 
 from engine.compiler.model import Scope
-from engine.compiler.nodes import Lookup, Probe
+from engine.compiler.nodes import Lookup, Probe, peel
 from engine.compiler.program import Program
 from engine.geometry.roots import bisect
 
@@ -88,13 +88,16 @@ def _along(expression: sp.Expr, scope: Scope, axis: int) -> Iterator[sp.Expr]:
     """The expression, and each integrand that runs along the axis, as if of its coordinate."""
     yield expression
     for integral in expression.atoms(sp.Integral):
-        if integral_axis(integral, scope) == axis:
-            yield integral.function.xreplace({integral.variables[0]: scope.coordinates[axis]})
+        while isinstance(integral, sp.Integral):
+            inner, variable, _ = peel(integral)
+            if integral_axis(integral, scope) == axis:
+                yield integral.function.xreplace({variable: scope.coordinates[axis]})
+            integral = inner
 
 
 def integral_axis(integral: sp.Integral, scope: Scope) -> int | None:
     """The axis along which an integral's variable runs, if any."""
-    variable = integral.variables[0]
+    variable = integral.variables[-1]
     axes = {
         axis
         for probe in integral.function.atoms(Probe)

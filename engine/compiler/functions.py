@@ -112,13 +112,15 @@ FUNCTIONS: dict[type, Implementation] = {
 FLAT = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling, sp.Rel, sp.Not)
 
 # The change of the result, given the arguments and then their changes. These are not analytic,
-# or SymPy has no rule for them.
+# or SymPy's rule is missing, or is 0/0 at zero.
 SLOPES: dict[type, Callable[..., sp.Expr]] = {
     sp.Abs: lambda z, dz: sp.re(sp.conjugate(sp.sign(z), evaluate=False) * dz, evaluate=False),
     sp.re: lambda z, dz: sp.re(dz, evaluate=False),
     sp.im: lambda z, dz: sp.im(dz, evaluate=False),
     sp.arg: lambda z, dz: sp.im(dz / z, evaluate=False),
     sp.conjugate: lambda z, dz: sp.conjugate(dz, evaluate=False),
+    sp.Si: lambda x, dx: sp.sinc(x) * dx,
+    sp.sinc: lambda x, dx: sp.Piecewise((sp.sinc(x).fdiff(), sp.Ne(x, 0)), (0, True)) * dx,
     sp.frac: lambda x, dx: dx,
     sp.Mod: lambda x, m, dx, dm: dx - sp.floor(x / m) * dm,
 }

@@ -11,7 +11,7 @@ from engine.compiler.names import geometric
 from engine.compiler.nodes import Probe, column
 from engine.compiler.program import number
 from engine.errors import ProblemError
-from engine.geometry.places import Place, normals, sample
+from engine.geometry.places import Place, edges, normals, on_level, sample
 from engine.geometry.region import ROUNDING
 from engine.geometry.rules import Rule
 from engine.statement.declarations import Boundary, Condition
@@ -107,12 +107,7 @@ def _places(
         }
         return [Place(tuple((a, coordinate_value(v, scope, a, role)) for a, v in values.items()))]
     if isinstance(at, Boundary):
-        own = [axes[c.name] for c in at.coordinates]
-        box, coordinates = scope.region.box, [scope.coordinates[axis] for axis in own]
-        faces = [Place(((a, float(end)),)) for a in own if a not in periodic for end in box[a]]
-        levels = [level for level in scope.region.levels if level.has(*coordinates)]
-        edges = [_on([level], sp.true, scope, role, edge_only=True) for level in levels]
-        return faces + [e for e in edges if e and Place(e.fixed, e.surface) not in faces]
+        return edges(scope.region, [axes[c.name] for c in at.coordinates], periodic)
     shape = sp.to_dnf(geometric(lower(at), scope, f"place of {role}"))
     places = []
     for option in sp.Or.make_args(shape):
@@ -123,22 +118,16 @@ def _places(
     return [place for place in places if place]
 
 
-def _on(
-    levels: list[sp.Expr], where: sp.Basic, scope: Scope, role: str, edge_only: bool = False
-) -> Place | None:
+def _on(levels: list[sp.Expr], where: sp.Basic, scope: Scope, role: str) -> Place | None:
     """The place where all levels vanish; None if that is plainly outside the box."""
-    fixed, curved = [], []
-    for level in levels:
-        axes = free_axes([level], scope)
-        slope = level.diff(scope.coordinates[axes[0]])
-        if len(axes) > 1 or not slope.is_number:
-            curved.append(level)
-            continue
-        value = float(-level.subs(scope.coordinates[axes[0]], 0) / slope)
-        try:
-            fixed.append((axes[0], coordinate_value(value, scope, axes[0], role)))
-        except ProblemError:
-            return None
+    places = [on_level(scope.region, level) for level in levels]
+    curved = [place.surface for place in places if place.surface is not None]
+    try:
+        fixed = [
+            (a, coordinate_value(v, scope, a, role)) for place in places for a, v in place.fixed
+        ]
+    except ProblemError:
+        return None
     if len(curved) > 1:
         raise ProblemError(f"{role} lies where two curved surfaces meet, which is not supported.")
-    return Place(tuple(fixed), curved[0] if curved else None, where, edge_only)
+    return Place(tuple(fixed), curved[0] if curved else None, where)

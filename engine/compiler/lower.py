@@ -11,7 +11,7 @@ import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from engine.compiler.model import Definition
-from engine.compiler.nodes import column
+from engine.compiler.nodes import column, peel
 from engine.errors import ProblemError, choices
 from engine.statement.declarations import normal_derivative
 
@@ -94,16 +94,14 @@ class Lowering:
         return inner.xreplace({v: self(at, bound) for v, at in zip(own, distinct) if v.is_Dummy})
 
     def _integral(self, node: sp.Integral, bound: Bound) -> sp.Expr:
-        *inner_limits, limit = node.limits
-        if len(limit) != 3:
+        body, variable, limits = peel(node)
+        if len(limits) != 2:
             raise ProblemError(f"{node} needs both limits, as in Integral(f, (s, 0, t)).")
-        if limit.has(sp.oo, -sp.oo):
+        if any(limit.has(sp.oo, -sp.oo) for limit in limits):
             raise ProblemError(f"{node}: integrals over infinite spans are not supported.")
-        variable, low, high = limit
-        body = sp.Integral(node.function, *inner_limits) if inner_limits else node.function
         inner, (own,) = self._inside(body, [variable], bound)
         fresh = sp.Dummy(variable.name, real=True)
-        ends = self(low, bound), self(high, bound)
+        ends = [self(limit, bound) for limit in limits]
         inner = inner.xreplace({own: fresh})
         _refuse_singular_kernel(node, inner, fresh, ends)
         outside, inside = inner.as_independent(fresh, as_Add=False)

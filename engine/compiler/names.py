@@ -13,6 +13,7 @@ from engine.compiler.model import Definition, Field, Role, Scope, Spline
 from engine.compiler.nodes import Lookup, Probe, real
 from engine.compiler.program import number
 from engine.errors import ProblemError
+from engine.geometry.places import survey
 from engine.geometry.region import Region
 from engine.statement import checks
 from engine.statement.columns import read_columns
@@ -45,7 +46,17 @@ def _region(problem: Problem, scope: Scope, lower: Lowering) -> Region:
         if not all(end.is_number for end in ends):
             checks.check_span(c, *map(sp.Float, box[-1]))
     shape = sp.true if problem.region is None else geometric(lower(problem.region), scope, "region")
-    return replace(scope.region, box=np.array(box), shape=shape)
+    region = replace(scope.region, box=np.array(box), shape=shape)
+    probes, _ = (
+        survey(region, shape, region.box[None], tuple(range(len(box))))
+        if region.levels
+        else (None, None)
+    )
+    if probes is not None and not (region.depth(shape, probes) > 1e-9).any():
+        raise ProblemError(
+            f"The region {shape} is empty within the domain, or fills too little of it."
+        )
+    return region
 
 
 def geometric(shape: sp.Basic, scope: Scope, role: str) -> sp.Basic:
@@ -123,6 +134,8 @@ class _Names(Mapping[str, Definition]):
         if value.is_number and not variables:
             symbol = real(self._label(name)) if value.is_real else sp.Symbol(self._label(name))
             self.scope.values[symbol] = float(value) if value.is_real else complex(value)
+            if not np.isfinite(self.scope.values[symbol]):
+                raise ProblemError(f"Parameter {name} is beyond the range of a float.")
             return Definition((), symbol)
         return Definition(variables, self.lower(value, dict(zip(arguments, variables))))
 
@@ -207,6 +220,6 @@ def _spline(name: str, table: Table, title: str) -> Spline:
     if table.interpolation == "cubic":
         from scipy.interpolate import CubicSpline
 
-        return Spline(name, x, CubicSpline(name, x, y).c)
+        return Spline(name, x, CubicSpline(x, y).c)
     rows = [np.diff(y) / np.diff(x), y[:-1]] if table.interpolation == "linear" else [y[:-1]]
     return Spline(name, x, np.stack(rows))

@@ -79,3 +79,13 @@ def real(name: str) -> sp.Symbol:
 def column(role: str, axis: int = 0) -> sp.Dummy:
     """A value that comes with each point: a `reading`, a `normal`, or the side of a joint."""
     return sp.Dummy(f"{role}{axis}", real=True)
+
+
+def peel(integral: sp.Integral) -> tuple[sp.Expr, sp.Symbol, tuple[sp.Expr, ...]]:
+    """The integrand, variable and limits of the outermost integration; SymPy merges nested ones."""
+    *inner, (variable, *limits) = integral.limits
+    return (
+        sp.Integral(integral.function, *inner) if inner else integral.function,
+        variable,
+        tuple(limits),
+    )

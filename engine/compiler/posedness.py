@@ -9,14 +9,11 @@ from engine.compiler.model import Model, Term
 from engine.compiler.nodes import Lookup, Probe
 from engine.compiler.program import Program
 from engine.errors import ProblemError
-from engine.geometry.places import survey
 
 
 def check(model: Model) -> None:
-    scope, region = model.scope, model.region
+    scope = model.scope
     axes = tuple(range(len(scope.coordinates)))
-    if region.levels and not survey(region, region.shape, region.box[None], axes)[1].any():
-        raise ProblemError(f"The region {region.shape} is empty within the domain.")
     used = {probe.field for term in model.terms for probe in term.probes}
     for index in set(scope.having("constant")) - used:
         name = scope.fields[index].name
@@ -46,7 +43,7 @@ def _probes_are_supported(term: Term, model: Model) -> None:
         )
     for expression in term.expressions:
         places = [argument for probe in expression.atoms(Probe) for argument in probe.where]
-        places += [end for i in expression.atoms(sp.Integral) for end in i.limits[0][1:]]
+        places += [limit for integral in expression.atoms(sp.Integral) for limit in integral.limits]
         if any(place.has(Probe) for place in places):
             raise ProblemError(
                 f"{term.name} looks at a point that depends on an unknown. That is not supported; "

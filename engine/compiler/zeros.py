@@ -4,6 +4,7 @@ Left to the linear algebra they would pick up rounding from the others, which an
 would amplify, and which has no size to be small against.
 """
 
+from collections import Counter
 from collections.abc import Sequence, Set
 
 import numpy as np
@@ -17,8 +18,9 @@ from engine.compiler.program import Program
 def vanishing(
     terms: Sequence[Term], orders: np.ndarray, scope: Scope, guessed: Set[int]
 ) -> set[int]:
-    """The largest set of fields for which zero meets their conditions and as many equations."""
-    if scope.having("constant", "inferred") or any(term.readings for term in terms):
+    """On a line, the fields for which zero meets a full set of equations and conditions."""
+    given = not scope.having("constant", "inferred") and not any(term.readings for term in terms)
+    if len(scope.coordinates) > 1 or not given:
         return set()
     fields = set(scope.having("solved", "flux")) - guessed
     nothing = {symbol: sp.S.Zero for symbol, value in scope.values.items() if value == 0}
@@ -33,18 +35,19 @@ def vanishing(
 
     rows = [(term.kind, e, e.atoms(Probe)) for term in reversed(terms) for e in term.expressions]
     while fields:
-        before, met = len(fields), 0
+        before, met = len(fields), Counter[str]()
         for kind, expression, probes in rows:
             leading = {p.field for p in probes if 0 < sum(p.orders) >= orders[p.field].max()}
             driven = fields & (
                 leading if kind == "equation" and leading else {p.field for p in probes}
             )
             if driven and vanishes(expression, probes):
-                met += kind == "equation"
+                met[kind] += 1
             else:
                 fields -= driven
         if len(fields) == before:
-            return fields if met >= len(fields) else set()
+            closed = met["equation"] >= len(fields) and met["condition"] >= orders[[*fields]].sum()
+            return fields if closed else set()
     return fields
 
 

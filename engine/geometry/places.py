@@ -1,6 +1,7 @@
 """Where a term holds, and the points that stand for that place in each piece of a mesh."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,8 @@ from engine.geometry.rules import Rule, spread
 # Samples along a line, or on each axis of a cell, when looking for an edge.
 SCAN = 33
 SURVEY = 20_000
+# A point this near a place, as a share of the box, is on it.
+NEAR = 1e-7
 # A cell that an edge cuts gets this many times the points on each axis, before dropping some.
 CUT_DENSITY = 1.5
 
@@ -63,6 +66,33 @@ def sample(
     if place.edge_only:
         found = found.keep(np.isfinite(normals(region, place, found.points)[:, 0]))
     return Sample(found.points, found.weights, numbers[found.cells])
+
+
+def on_level(region: Region, level: sp.Expr) -> Place:
+    """Where a function of the coordinates is zero: a fixed value, if it is linear in just one."""
+    axes = [axis for axis, c in enumerate(region.coordinates) if level.has(c)]
+    slope = level.diff(coordinate := region.coordinates[axes[0]])
+    if len(axes) > 1 or not slope.is_number:
+        return Place(surface=level)
+    return Place(((axes[0], float(-level.subs(coordinate, 0) / slope)),))
+
+
+def edges(region: Region, axes: Sequence[int], periodic: Sequence[int]) -> list[Place]:
+    """The faces and curves that bound the region in these coordinates."""
+    faces = [Place(((a, float(end)),)) for a in axes if a not in periodic for end in region.box[a]]
+    own = [region.coordinates[axis] for axis in axes]
+    levels = (on_level(region, level) for level in region.levels if level.has(*own))
+    return faces + [replace(place, edge_only=True) for place in levels if place not in faces]
+
+
+def holds(region: Region, place: Place, points: np.ndarray) -> np.ndarray:
+    """Which of the points lie in the place."""
+    found = region.depth(place.where, points) >= -NEAR
+    for axis, value in place.fixed:
+        found &= abs(points[:, axis] - value) <= NEAR * region.spans[axis]
+    if place.surface is not None:
+        found &= abs(region.depth(sp.Ge(place.surface, 0, evaluate=False), points)) <= NEAR
+    return found
 
 
 def normals(region: Region, place: Place, points: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ RADAU_INSET = 1e-6
 class Rule(NamedTuple):
     counts: tuple[int, ...]
     spacing: Spacing = "gauss"
-    most: int = 2**62  # where the grid would be larger, scatter this many points instead
+    most: int = 2**62  # scatter this many where the grid would be larger; fewer on a face
     seed: int = 0
 
     def along(self, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
@@ -44,8 +44,9 @@ def line(count: int, spacing: Spacing = "gauss") -> tuple[np.ndarray, np.ndarray
 @lru_cache(maxsize=64)
 def _points(rule: Rule, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     size = prod(rule.counts[axis] for axis in axes)
-    points = np.zeros((min(size, rule.most), len(rule.counts)))
-    if size <= rule.most and rule.spacing != "random":
+    most = max(rule.most // len(rule.counts) ** (len(rule.counts) > max(len(axes), 3)), 1)
+    points = np.zeros((min(size, most), len(rule.counts)))
+    if size <= most and rule.spacing != "random":
         lines = [line(rule.counts[axis], rule.spacing) for axis in axes]
         for axis, nodes in zip(axes, np.meshgrid(*(n for n, _ in lines), indexing="ij")):
             points[:, axis] = nodes.ravel()

@@ -106,12 +106,18 @@ class Batch:
             values = values.index_add(2, rows, table * (probes - probes.detach()))
         return State(values, table, inner)
 
-    def links(self, networks: Networks, state: State, weights: Tensor) -> Iterator[Link]:
-        """The Jacobian of `weights` × values."""
-        shape, rows = self.take.shape, self.plan.program.size
+    def links(
+        self, networks: Networks, state: State, weights: Tensor, blocks: slice | None = None
+    ) -> Iterator[Link]:
+        """The Jacobian of `weights` × values; without integrals, of some `blocks` only."""
+        every, rows = state.slopes, self.plan.program.size
+        if blocks:
+            every, weights = every[blocks], weights[blocks]
+        shape = every.shape[:2]
         for tap, prepared, pieces in self.taps:
-            network = networks[tap.group]
-            slopes = state.slopes
+            network, slopes = networks[tap.group], every
+            if blocks:
+                prepared, pieces = prepared._replace(table=prepared.table[blocks]), pieces[blocks]
             if len(tap.slopes) < slopes.shape[2]:
                 slopes = slopes.index_select(2, placed(tap.slopes, slopes))
             table = slopes.new_zeros((*shape, rows * network.outputs * len(tap.channels)))
@@ -176,6 +182,8 @@ def _positions(tap: Tap, sites: Sites, plan: Plan) -> np.ndarray:
     if set(tap.where) - set(region.coordinates) and points.size:
         low, high = region.box[list(leader.axes)].T
         beyond = np.maximum(low - points, points - high) - 4 * np.spacing(abs(points))
+        if region.levels and len(leader.axes) == len(region.box):
+            beyond[~region.contains(points, 1e-9)] = np.inf
         if not (beyond <= 1e-9 * (high - low)).all():
             point = ", ".join(f"{value:g}" for value in points[beyond.max(axis=1).argmax()])
             raise ProblemError(
@@ -198,7 +206,7 @@ class _Quadrature:
         cuts: Sequence[np.ndarray],
         density: int,
     ) -> None:
-        self.spec, variable = spec, spec.integral.variables[0]
+        self.spec, variable = spec, spec.integral.variables[-1]
         needed = spec.integral.free_symbols & sites.columns.keys()
         self.shape = take.shape if needed else (1, 1)
         take = take.ravel() if needed else take[0, :1]
@@ -234,7 +242,7 @@ class _Quadrature:
         cuts: Sequence[np.ndarray],
     ) -> np.ndarray:
         """[outer point, mark]: the limits, and where the integrand may not be smooth."""
-        plan, variable = self.spec.integrand, self.spec.integral.variables[0]
+        plan, variable = self.spec.integrand, self.spec.integral.variables[-1]
         marks = [low[:, None], high[:, None]]
         for tap in plan.taps:
             for k, argument in enumerate(tap.where):

@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 
 from engine.compiler.model import Scope
-from engine.compiler.nodes import Probe
+from engine.compiler.nodes import Probe, peel
 from engine.compiler.program import Program
 from engine.networks.base import Channels
 
@@ -47,8 +47,8 @@ class Plan:
             Integration(
                 item,
                 k,
-                Plan([item.function], scope),
-                Program(item.limits[0][1:], scope),
+                Plan([peel(item)[0]], scope),
+                Program(peel(item)[2], scope),
                 np.flatnonzero(by == k),
             )
             for k, item in enumerate(program.inputs)

@@ -26,7 +26,7 @@ CHUNK = 20_000
 CHANGED = 1e-5
 # Quadrature is refined until it changes by less than this, at most this many times over.
 QUADRATURE_ERROR = 1e-11
-MOST_DENSITY = 256
+MOST_DENSITY = 1024
 
 
 def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]) -> np.ndarray:
@@ -99,6 +99,10 @@ class Query:
         sizes = np.array(self.outcome.scales)[self.scope.groups[group], None]
         return matrix.abs().unflatten(2, (len(sizes), -1)).mean(dim=3) @ placed(sizes, matrix)
 
+    def _most_density(self, points: int) -> float:
+        nested = any(integral.integrand.integrals for integral in self.plan.integrals)
+        return 8 if nested else max(16, min(MOST_DENSITY, 16_000 / points))
+
     def _chunks(self, points: np.ndarray, slopes: bool) -> Iterator[tuple[Batch, State]]:
         networks, flat = self.outcome.networks, points.reshape(-1, points.shape[-1])
         size = (
@@ -118,9 +122,17 @@ class Query:
                 values = host(state.values)
                 if not self.plan.integrals or (last is not None and _agree(values, last, state)):
                     break
-                if (density := 2 * density) > MOST_DENSITY:
+                if (density := 2 * density) > self._most_density(len(chunk)):
+                    # A kink that the solution itself places, as in |u|, converges only slowly.
+                    if (
+                        last is not None
+                        and abs(values - last).max()
+                        <= max(self.outcome.error, 1e-8) * abs(values).max()
+                    ):
+                        break
                     raise ValueError(
-                        "An integral in the expression does not converge: it is singular or too oscillatory."
+                        "An integral in the expression does not converge: it has a jump or a "
+                        "singularity, or oscillates too fast. Split it there."
                     )
                 last = values
             yield batch, state

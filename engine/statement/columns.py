@@ -92,7 +92,7 @@ def _from_mapping(source: Any, needed: Sequence[str], any_of: Sequence[str]) -> 
         if column.dtype.kind in "fiub":
             values[name] = column.astype(float).filled(np.nan)
         else:
-            cells = column.astype(str).tolist() if column.dtype.kind in "mM" else column.tolist()
+            cells = list(column.data) if column.dtype.kind in "mM" else column.tolist()
             numbers = _Numbers(origin, None)
             values[name] = np.array([numbers.read(c, row, name) for row, c in enumerate(cells, 1)])
     lengths = {name: len(column) for name, column in values.items()}
@@ -101,26 +101,46 @@ def _from_mapping(source: Any, needed: Sequence[str], any_of: Sequence[str]) -> 
     return Columns(values, np.arange(1, max(lengths.values()) + 1), origin)
 
 
+class _Header(NamedTuple):
+    commented: bool
+    number: int
+    titles: list[Any]
+    layout: Layout
+
+
 def _from_file(path: Path, needed: Sequence[str], any_of: Sequence[str]) -> Columns:
-    headers, nearest = [], (-1, 0, list[Any]())
-    for layout in layouts(path):
-        rows = layout.rows()
-        for number, row in islice(rows, PREAMBLE):
-            if row and (mark := _COMMENT.match(str(row[0]))):  # as numpy.savetxt writes a header
-                row = [row[0][mark.end() :], *row[1:]]
-                row = row[1:] if layout.separator == " " and not row[0] else row
-            found = _match(row, [*needed, *any_of])
-            if _complete(found, needed, any_of):
-                headers.append((number, layout, rows, row, found))
-                break
-            if not any(_is_number(cell) for cell in row):
-                nearest = max(nearest, (len(found), len(row), row), key=lambda n: n[:2])
+    wanted, every = [*needed, *any_of], layouts(path)
+    lines = [header for layout in every for header in _headers(layout)]
+    headers = [h for h in lines if _complete(_match(h.titles, wanted), needed, any_of)]
     if not headers:
-        raise _absent(str(path), nearest[2], needed, any_of)
-    _, layout, rows, titles, found = headers[0]
-    if layout.separator is None and len(headers) > 1:
+        likeliest = max(
+            lines,
+            key=lambda h: (len(_match(h.titles, wanted)), h.number, len(h.titles)),
+            default=None,
+        )
+        raise _absent(str(path), likeliest.titles if likeliest else [], needed, any_of)
+    # A title or a comment may mention the columns too; the header is the one nearest the numbers.
+    header = min(headers, key=lambda h: (h.commented, h.layout.separator == " ", -h.number))
+    if header.layout.separator is None and any(h.layout is not header.layout for h in headers):
         raise ProblemError(f"Several sheets of {path} have these columns; keep one in the file.")
-    return _body(str(path), layout, rows, len(titles), _positions(found, str(path)))
+    rows = (row for row in header.layout.rows() if row[0] > header.number)
+    positions = _positions(_match(header.titles, wanted), str(path))
+    return _body(str(path), header.layout, rows, len(header.titles), positions)
+
+
+def _headers(layout: Layout) -> Iterator[_Header]:
+    """The rows that might be the header: those before the numbers settle in."""
+    numeric = 0
+    for number, row in islice(layout.rows(), PREAMBLE):
+        if mark := row and _COMMENT.match(str(row[0])):  # numpy.savetxt comments its header
+            row = [row[0][mark.end() :], *row[1:]]
+            row = row[1:] if layout.separator == " " and not row[0] else row
+        filled = [cell for cell in row if cell != ""]
+        numeric = numeric + 1 if filled and all(map(_is_number, filled)) and not mark else 0
+        if numeric > 20:
+            return
+        if filled and (not numeric or number == 1):
+            yield _Header(bool(mark), number, row, layout)
 
 
 def _body(
@@ -183,11 +203,17 @@ class _Numbers:
             if (name, mark) not in self.plain and not _GROUPED.fullmatch(text):
                 self.plain.add((name, mark))
         try:
-            return float((text.replace(",", ".") if self.commas else text).replace("−", "-"))
+            return float(
+                (text.replace(",", ".") if self.commas else text)
+                .replace("−", "-")
+                .replace("_", "?")
+            )
         except ValueError:
             if text.lower() in _MISSING:
                 return np.nan
-        dated = isinstance(cell, date | time | timedelta) or _DATE.match(text)
+        dated = isinstance(
+            cell, date | time | timedelta | np.datetime64 | np.timedelta64
+        ) or _DATE.match(text)
         mend = (
             "Dates and clock times have no unit; convert them to numbers, such as seconds."
             if dated

@@ -12,6 +12,8 @@ from engine.errors import ProblemError
 
 # Far above a million readings, and below what would exhaust a laptop's memory as text.
 MAX_BYTES = 500_000_000
+# Text is read in the first of these that it is valid in.
+ENCODINGS = ("utf_8", "utf_32", "utf_16", "cp1252")
 
 
 class Layout(NamedTuple):
@@ -43,9 +45,10 @@ def _within_limit(path: Path, size: int) -> None:
 def _decode(path: Path) -> str:
     from charset_normalizer import from_path
 
-    match = from_path(
-        path, cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252"], threshold=1
-    ).best()
+    matches = from_path(path, cp_isolation=list(ENCODINGS), threshold=1)
+    match = min(
+        matches, key=lambda m: min(map(ENCODINGS.index, m.could_be_from_charset)), default=None
+    )
     if match is None or "\0" in str(match):
         raise ProblemError(f"{path} is not a text table; save it as CSV (UTF-8) or as .xlsx.")
     return str(match)

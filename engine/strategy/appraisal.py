@@ -7,13 +7,17 @@ import torch
 from torch import Tensor
 
 from engine.compiler.nodes import column
+from engine.compiler.posedness import missing_conditions
+from engine.networks.base import placed
+from engine.networks.moments import sampled
 from engine.networks.outcome import Fit, Outcome, Series
 from engine.networks.pieces import Pieces
 from engine.strategy.blend import Blend
 from engine.strategy.noise import data_parts
 from engine.training.objective import Point
-from engine.verdict.covariance import FREE, by_network, directions
+from engine.verdict.covariance import by_network, deviations
 from engine.verdict.goodness import along, judge, pooled
+from engine.verdict.uniqueness import as_networks
 
 # A solution keeps this many readings of a series, for its figure.
 KEPT_READINGS = 5000
@@ -21,79 +25,97 @@ KEPT_READINGS = 5000
 CHANGED = 1e-4
 
 
-def degrees_of_freedom(point: Point, deviations: Tensor) -> float:
-    """The trace of the hat matrix: how many numbers the readings are spent on."""
-    total, columns = 0.0, point.objective.split(deviations)
-    for part, (_, links) in zip(point.objective.parts, point.rows):
-        if part.kind == "data":
-            for start in range(0, len(links[0][1]), 16):
-                chunk = slice(start, start + 16)
-                owners = (point.within(pieces[chunk]) for pieces, _ in links)
-                change = sum(
-                    m[chunk] @ columns[group][own] for (_, m), (group, own) in zip(links, owners)
-                )
-                total += float((change**2).sum())  # type: ignore[attr-defined]
-    return total
+def spread_of(blend: Blend, point: Point, damping: Tensor) -> Tensor:
+    model = blend.job.model
+    expected = max(missing_conditions(model), 0) + sum(
+        point.networks[g].width for g in blend.priors
+    )
+    return deviations(
+        point,
+        point.factor(damping),
+        blend.units(point),
+        blend.strength,
+        expected + 6,
+        blend.job.rng,
+    )
+
+
+def centred(point: Point, free: Tensor, units: Tensor) -> Point:
+    """Of all the fits that differ only by a gauge, the least: pressure with zero mean at each time.
+
+    A gauge is a free direction that changes no constant and, however far it is taken, no residual.
+    """
+    scope = point.objective.model.scope
+    constants = point.by_weight(np.array([1.0 * (not field.axes) for field in scope.fields]))
+    if not free.numel():
+        return point
+    _, sizes, mixes = torch.linalg.svd((free / units[:, None])[constants > 0])
+    gauges = free @ mixes[int((sizes > CHANGED).sum()) :].T
+
+    def values(networks: "list | tuple") -> np.ndarray:
+        samples = (sampled(network, scope, group) for group, network in enumerate(networks))
+        return np.concatenate([(np.sqrt(shares)[:, None] * own).ravel() for own, shares in samples])
+
+    if gauges.shape[1]:
+        # What the gauge does not really change is only rounding, and must not count.
+        gauges = gauges * ((gauges / units[:, None]).abs().amax(dim=1, keepdim=True) > 1e-7)
+        columns = np.stack([values(as_networks(point, gauge)) for gauge in gauges.T], axis=1)
+        mix = np.linalg.lstsq(columns, values(point.networks))[0]
+        trial = point.moved(-gauges @ placed(mix, gauges))
+        return trial if trial.loss <= point.loss * (1 + 1e-6) + 1e-3 else point
+    return point
 
 
 def appraise(
-    blend: Blend, point: Point, outcome: Outcome, fitted: float, free: float = FREE
+    blend: Blend, point: Point, outcome: Outcome, fitted: float, any_free: bool
 ) -> Outcome:
-    job, fits, series = blend.job, dict[str, Fit](), {}
-    alike: dict[str, list[Fit]] = {}
-    parts = data_parts(point)
-    kept = 1 - fitted / sum(len(readings.values) for _, readings, _ in parts)
-    for part, readings, values in parts:
+    job, parts = blend.job, data_parts(point)
+    count = sum(len(readings.values) for _, readings, _ in parts)
+    fits, series = _goodness(blend, point, 1 - fitted / count, outcome.tolerance or job.tolerance)
+    blend.noise.widening = {name: fits[name].widening for name in series}
+    point = blend.weighed(point)
+    units = blend.units(point)
+    damping, free = blend.anchored(point, any_free)
+    spread, networks = spread_of(blend, point, damping), centred(point, free, units).networks
+    if count - fitted < 0.5 and any(readings.sigma is None for _, readings, _ in parts):
+        # No readings are left over to show the noise, so the errors are unknown.
+        lengths = (spread / units[:, None]).norm(dim=0)
+        spread, free = spread[:, :0], torch.cat([free, spread / lengths.max()], dim=1)
+    moved = np.zeros(len(job.scope.fields))
+    for fields, own in zip(job.scope.groups, by_network(point, (free / units[:, None]).abs())):
+        moved[fields] = own.reshape(len(own), len(fields), -1).max(axis=(0, 2), initial=0)
+    loose = (f for f, size in zip(job.scope.fields, moved) if size > CHANGED * moved.max())
+    return replace(
+        outcome,
+        networks=[replace(n, trained=None) for n in networks if isinstance(n, Pieces)],
+        deviations=by_network(point, spread),
+        free=by_network(point, free),
+        scales=tuple(blend.sizes(point).tolist()),
+        undetermined=tuple(dict.fromkeys(f.name for f in loose if f.role != "flux")),
+        fits=fits,
+        series=series,
+    )
+
+
+def _goodness(
+    blend: Blend, point: Point, kept: float, tolerance: float
+) -> tuple[dict[str, Fit], dict[str, Series]]:
+    """`kept` is the share of the readings that the fit has not spent."""
+    fits, series, alike = {}, {}, dict[str, list[Fit]]()
+    for part, readings, values in data_parts(point):
         term, order = part.terms[0], along(readings.points)
         misfits = part.batch.unsorted(values)[order]
         sigma = blend.noise.sigma(term.name, readings)[order]
-        exact = (
-            bool(
-                misfits.std()
-                < 30 * (outcome.tolerance or job.tolerance) * blend.noise.glances[term.name].spread
-            )
-            and readings.sigma is None
-        )
-        fits[term.name] = fit = judge(
+        spread = blend.noise.glances[term.name].spread
+        exact = bool(misfits.std() < max(3 * min(tolerance, 1e-4), 1e-7) * spread)
+        fits[term.name] = judge(
             misfits, sigma, kept * len(misfits), readings.left_out, readings.robust, exact
         )
-        alike.setdefault(readings.observed, []).append(fit)
-        blend.noise.widening[term.name] = fit.widening
+        alike.setdefault(readings.observed, []).append(fits[term.name])
         some = slice(None, None, len(order) // KEPT_READINGS + 1)
-        found = readings.values[order[some]]
+        points, found = readings.points[order[some]], readings.values[order[some]]
         body = term.expressions[0] + column("reading")
         series[term.name] = Series(
-            readings.observed,
-            body,
-            readings.points[order[some]],
-            found,
-            found + misfits[some],
-            sigma[some],
+            readings.observed, body, points, found, found + misfits[some], sigma[some]
         )
-    point = blend.weighed(point)
-    units = blend.units(point)
-    deviations, loose = directions(
-        point, units, blend.strength, blend.expected_directions(), job.rng, free
-    )
-    if kept * len(order) < 0.5 and any(readings.sigma is None for _, readings, _ in parts):
-        # No readings are left over to show the noise, so the errors are unknown.
-        lengths = (deviations / units[:, None]).norm(dim=0)
-        deviations, loose = deviations[:, :0], torch.cat([loose, deviations / lengths], dim=1)
-    moved = np.zeros(len(job.scope.fields))
-    for fields, own in zip(job.scope.groups, by_network(point, (loose / units[:, None]).abs())):
-        moved[fields] = own.reshape(len(own), len(fields), -1).max(axis=(0, 2), initial=0)
-    names = (
-        f.name
-        for f, size in zip(job.scope.fields, moved)
-        if size > CHANGED * moved.max() and f.role != "flux"
-    )
-    return replace(
-        outcome,
-        networks=[replace(n, trained=None) for n in outcome.networks if isinstance(n, Pieces)],
-        deviations=by_network(point, deviations),
-        free=by_network(point, loose),
-        scales=tuple(blend.sizes(point).tolist()),
-        undetermined=tuple(dict.fromkeys(names)),
-        fits={observed: pooled(own) for observed, own in alike.items()} | fits,
-        series=series,
-    )
+    return {observed: pooled(own) for observed, own in alike.items()} | fits, series

@@ -6,22 +6,31 @@ keeps that weight instead, as approximate physics.
 """
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from engine.compiler.posedness import missing_conditions
+from engine.compiler.model import Term
 from engine.geometry.mesh import Mesh
 from engine.networks.base import host, placed
 from engine.networks.batch import Networks
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job
 from engine.strategy.noise import Noise
-from engine.strategy.prior import Prior, degrees_of
+from engine.strategy.prior import Prior, likeliest
 from engine.strategy.resolution import Resolution
 from engine.strategy.settle import scaled
+from engine.strategy.starts import HELD
+from engine.training.collocation import Collocation
 from engine.training.objective import Point
 from engine.training.scales import Scales
+from engine.verdict.covariance import FREE, anchors, free_directions
+
+# Rough steps are damped by this share of the readings' strength, so free directions stay put.
+RESTRAINT = 1e-4
+# Rough steps look at no more readings of a series than this.
+THINNED = 4000
 
 
 @dataclass
@@ -30,31 +39,56 @@ class Blend:
     resolution: Resolution
     mesh: Mesh
     noise: Noise
-    priors: dict[int, Prior] = field(default_factory=dict)  # by network
+    #: The networks that have a prior, and the one chosen so far.
+    priors: dict[int, Prior | None] = field(default_factory=dict)
     firmness: float = 1.0
     # What the last call of `weighed` found:
     scales: Scales = field(init=False)
     strength: float = field(init=False)
 
-    def copy(self, **changes: object) -> "Blend":
+    def __post_init__(self) -> None:
+        for index in self.job.scope.having("inferred"):
+            self.priors.setdefault(self.job.scope.slots[index][0], None)
+
+    def copy(self, **changes: Any) -> "Blend":
         noise = replace(self.noise, levels=dict(self.noise.levels), widening={})
-        return replace(self, **{"noise": noise, "priors": dict(self.priors), **changes})  # type: ignore[arg-type]
+        return replace(self, **{"noise": noise, "priors": dict(self.priors), **changes})
+
+    def thinned(self) -> "Blend":
+        """A copy with a random sample of any long series."""
+        job = self.job
+
+        def thin(term: Term) -> Term:
+            if (own := term.readings) is None or len(own.values) <= THINNED:
+                return term
+            kept = np.sort(job.rng.choice(len(own.values), THINNED, replace=False))
+            sigma = None if own.sigma is None else own.sigma[kept]
+            return replace(
+                term,
+                readings=own._replace(
+                    points=own.points[kept], values=own.values[kept], sigma=sigma
+                ),
+            )
+
+        model = replace(job.model, terms=tuple(map(thin, job.model.terms)))
+        if model.terms == job.model.terms:
+            return self.copy()
+        collocation = Collocation(model, job.collocation.weighting, job.loop.tick)
+        return self.copy(job=replace(job, model=model, collocation=collocation))
 
     def at(
         self, networks: Networks, kinds: tuple[str, ...] = ("equation", "condition", "data")
     ) -> Point:
-        networks = self.resolution.moved(networks, self.mesh)
-        objective = self.job.collocation.objective(
-            networks, self.mesh, self.resolution.rule, kinds=kinds
-        )
+        networks, collocation = self.resolution.moved(networks, self.mesh), self.job.collocation
+        objective = collocation.objective(networks, self.mesh, self.resolution.rule, kinds=kinds)
         for part in objective.parts:
-            part.soft = part.kind != "data" and self.job.collocation.is_fixed(part.terms[0])
+            part.soft = part.kind != "data" and collocation.is_fixed(part.terms[0])
         return self.weighed(objective.at(networks))
 
     def weighed(self, point: Point) -> Point:
         objective, job = point.objective, self.job
         self.strength = self.noise.apply(point)
-        count = sum(len(t.readings.values) for t in job.model.terms if t.readings)
+        count = sum(len(term.readings.values) for term in job.model.terms if term.readings)
         shares = self.mesh.volumes / self.mesh.volumes.sum()
         for part in objective.parts:
             if part.soft:
@@ -67,53 +101,69 @@ class Blend:
             elif part.kind != "data":
                 part.strength = self.firmness * self.strength / np.sqrt(len(self.mesh))
         point, self.scales = scaled(job, point)
-        for group, network in enumerate(point.networks):
-            if job.scope.leader(group).role == "inferred":
-                assert isinstance(network, Pieces)
-                precision = self.prior(group).precision(degrees_of(network))
-                objective.priors[group] = placed(precision, network.weights)
+        for group in self.priors:
+            network = point.networks[group]
+            assert isinstance(network, Pieces)
+            precision = self._prior(group).precision(job.model, group, network)
+            objective.priors[group] = placed(precision, network.weights)
         return point
 
-    def prior(self, group: int) -> Prior:
-        (index,) = self.job.scope.groups[group]
-        size = max(self.scales.typical[index], self.scales.implied[index])
-        return self.priors.get(group, Prior(size, 1.5))
+    def choose_priors(self, point: Point) -> None:
+        """A network in several pieces keeps the broad prior that it starts with."""
+        for group in self.priors:
+            if len(point.networks[group].mesh) == 1:
+                self.priors[group] = likeliest(
+                    point, group, self._prior(group), self.restraint(point)
+                )
 
-    def expected_directions(self) -> int:
-        """A little more than the number of things that the readings must determine."""
-        model = self.job.model
-        inferred = sum(len(self.resolution.layout(group, self.mesh)[1]) for group in self.priors)
-        return max(missing_conditions(model), len(model.scope.having("constant"))) + inferred + 6
+    def _prior(self, group: int) -> Prior:
+        scope = self.job.scope
+        fields, leader = scope.groups[group], scope.leader(group)
+        sizes = self.scales.typical[fields]
+        if leader.role == "inferred":
+            sizes = np.maximum(sizes, self.scales.implied[fields])
+        broad = Prior(
+            sizes, np.full(len(leader.axes), 1.5 if leader.role == "inferred" else 3.0), 1.0
+        )
+        return self.priors[group] or broad
+
+    def restraint(self, point: Point) -> Tensor:
+        return RESTRAINT * self.strength / self.units(point)
+
+    def anchored(self, point: Point, search: bool = True) -> tuple[Tensor, Tensor]:
+        """The least damping that holds the free directions still, and those directions."""
+        units = self.units(point)
+        damping, free = FREE * self.strength / units, units.new_zeros(len(units), 0)
+        if search:
+            free = free_directions(point, units, self.strength, self.job.rng)
+            held = anchors(free, units)
+            damping[held] = HELD * point.column_norms[held]
+        return damping, free
 
     def units(self, point: Point) -> Tensor:
         return point.by_weight(self.sizes(point))
-
-    def magnitudes(self, point: Point) -> Tensor:
-        return point.by_weight(self.scales.typical)
 
     def implied(self, point: Point) -> np.ndarray:
         constant = [field.role == "constant" for field in self.job.scope.fields]
         return np.where(constant, self.sizes(point), self.scales.implied)
 
     def sizes(self, point: Point) -> np.ndarray:
-        """The scale of each field. A constant's is the change that upsets the terms by their size."""
+        """The scale of each field. A constant's is the change that upsets a term by its size."""
         scope, objective = self.job.scope, point.objective
         sizes = np.maximum(self.scales.typical, 1e-6 * self.scales.implied)
         for index in scope.having("inferred"):
             sizes[index] = max(sizes[index], self.scales.implied[index])
         if objective.constants is not None:
-            fields, pull = scope.groups[objective.constants], 0.0
-            lengths = [network.mesh.widths for network in point.networks]
+            fields = scope.groups[objective.constants]
+            pull, lengths = (
+                np.zeros(len(fields)),
+                [network.mesh.widths for network in point.networks],
+            )
             for part, state in zip(objective.parts, point.states):
-                size = (
-                    self.noise.glances[part.terms[0].name].spread
-                    if part.kind == "data"
-                    else part.sizes[:, 0, :, None]
-                )
-                pull = np.maximum(
-                    pull,
-                    (part.batch.gains(state, lengths)[..., fields] / size).mean(axis=0).max(axis=0),
-                )
+                glance = self.noise.glances.get(part.terms[0].name)
+                size = glance.spread if glance else part.sizes[:, 0, :, None]
+                gains = part.batch.gains(state, lengths)[..., fields] / size
+                pull = np.maximum(pull, gains.mean(axis=0).max(axis=0))
             values = abs(host(point.networks[objective.constants].weights).ravel())
             sizes[fields] = np.where(pull > 1e-100, 1 / pull, np.where(values > 0, values, 1))
         return sizes

@@ -19,7 +19,7 @@ from engine.verdict.uniqueness import Loosest, loosest
 # own size in a few places, and it counts as free. Over an area, a missing condition shows only as
 # far as the pieces resolve what it would have fixed, so the bar is lower.
 FREE_ON_A_LINE = 1e11
-FREE_OVER_AN_AREA = 1e5
+FREE_OVER_AN_AREA = 1e7
 
 
 class Checked(NamedTuple):

@@ -15,7 +15,6 @@ from engine.strategy.events import Events
 from engine.strategy.job import Job, Refusal
 from engine.strategy.refine import (
     FINEST,
-    UNRESOLVED,
     local_errors,
     refined,
     spectra,
@@ -23,7 +22,7 @@ from engine.strategy.refine import (
     yardsticks,
 )
 from engine.strategy.resolution import Resolution
-from engine.strategy.settle import Settled, settle
+from engine.strategy.settle import CHATTER, Settled, settle
 from engine.strategy.starts import starts
 from engine.verdict.error import compare, misfit
 
@@ -31,6 +30,9 @@ from engine.verdict.error import compare, misfit
 EVENT_ROUNDS = 30
 # Pieces are halved at most this often for the sole sake of the test of uniqueness.
 FREEDOM_ROUNDS = 8
+# Over an area, a verdict is also taken whenever the weights have tripled from this many, so that
+# a run cut short has an estimate.
+FIRST_VERDICT = 1500
 # On a line, residuals vanish at a solution. Above this loss, training has found something else.
 LOCAL_MINIMUM = 1e-12
 
@@ -39,11 +41,12 @@ class NoSolution(Refusal):
     """Training did not settle; another start might."""
 
 
-def couple(job: Job, start: Networks | None = None) -> Outcome:
+def couple(job: Job) -> Outcome:
     """From the natural start, then by continuation, then from others on finer meshes."""
     resolution = Resolution.suited(job.model, job.tolerance)
-    if start is None and job.scope.having("constant"):
-        start = eigen_start(job, resolution, resolution.mesh())
+    start = (
+        eigen_start(job, resolution, resolution.mesh()) if job.scope.having("constant") else None
+    )
     failures = []
     for networks in _starts(job, resolution, start):
         try:
@@ -71,8 +74,8 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
     resolution = Resolution.suited(job.model, job.tolerance)
     mesh = resolution.mesh() if start is None else resolution.mesh_of(start)
     networks = next(starts(job, resolution, mesh)) if start is None else start
-    accuracy = max(job.tolerance / (20 if job.axes == 1 else 10), FINEST)
-    events, rounds, searches = Events(job), 0, 0
+    accuracy = max(job.tolerance / (20 if job.axes == 1 else 1), FINEST)
+    events, rounds, searches, judged = Events(job), 0, 0, FIRST_VERDICT
     job.offer(networks)
     while True:
         rounds += 1
@@ -83,23 +86,31 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
         scales = yardsticks(job, networks, settled.scales, accuracy)
         errors = local_errors(job, settled.point, mesh, resolution, scales) * splittable(job, mesh)
         crossings = events(networks, mesh) if rounds < EVENT_ROUNDS and errors.max() < 1e-2 else ()
-        if errors.max() <= accuracy and not len(crossings):
+        weights = sum(settled.point.objective.lengths)
+        due = job.axes > 1 and (rounds == 1 or weights > 3 * judged)
+        if (errors.max() <= accuracy and not len(crossings)) or due:
             checked = correct(job, networks, mesh, resolution)
             outcome = _verdict(job, settled, checked)
-            searches += 1
-            errors = accuracy * _hidden_freedom(job, checked, mesh, resolution)
-            if errors.max() <= accuracy or searches > FREEDOM_ROUNDS:
-                if outcome.error <= job.tolerance:
-                    return outcome
-                if accuracy <= FINEST:
-                    raise Refusal("sensitive", _LOST_PRECISION)
-                point = checked.corrected if job.axes == 1 else settled.point
-                errors = local_errors(
-                    job, point, mesh, resolution, yardsticks(job, networks, settled.scales, FINEST)
+            searches, judged = searches + 1, max(judged, weights)
+            hidden = _hidden_freedom(job, checked, mesh, resolution)
+            if hidden.max() > 1 and searches <= FREEDOM_ROUNDS:
+                errors = accuracy * hidden
+            elif outcome.error <= job.tolerance:
+                return outcome
+            elif accuracy <= FINEST and errors.max() <= accuracy:
+                raise Refusal("sensitive", _LOST_PRECISION)
+            else:
+                if job.axes == 1:
+                    scales = yardsticks(job, networks, settled.scales, FINEST)
+                    errors = local_errors(job, checked.corrected, mesh, resolution, scales)
+                    errors *= splittable(job, mesh)
+                # The verdict shows how these local errors translate into the error overall.
+                tighter = job.tolerance / outcome.error / 2
+                accuracy = max(
+                    errors.max() * (max(tighter, 1e-3) if job.axes == 1 else tighter), FINEST
                 )
-                errors *= splittable(job, mesh)
-                tighter = max(job.tolerance / outcome.error / 3, 1e-3)
-                accuracy = max(min(accuracy, errors.max()) * tighter, FINEST)
+            del checked
+        del settled
         mesh, resolution = refined(job, mesh, resolution, errors, accuracy, rounds)
         if len(crossings):
             mesh = Mesh.grid([np.union1d(mesh.edges[0], crossings)])
@@ -113,8 +124,9 @@ def _settled(
     settled = settle(job, objective, networks, accuracy, patient=True)
     loss = settled.point.loss
     stuck = job.axes == 1 and not objective.linear and loss > LOCAL_MINIMUM
-    nearly = bool(job.model.switches) and loss < UNRESOLVED  # a point sits on an event
-    if (settled.converged and not stuck) or nearly:
+    nearly = bool(job.model.switches) and loss < CHATTER
+    coarse = job.axes > 1 and len(mesh) == 1 and loss < np.inf  # it may only lack pieces
+    if (settled.converged and not stuck) or nearly or coarse:
         return settled
     job.offer(settled.point.networks if np.isfinite(loss) else networks)
     if fault := settled.point.fault():

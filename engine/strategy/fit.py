@@ -1,130 +1,104 @@
-"""Fits a model to readings: the maximum-likelihood estimate, its verdict and its error bars."""
+"""Fits an ODE to readings: the maximum-likelihood estimate, to the tolerance."""
 
 from collections import deque
-from dataclasses import replace
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from engine.compiler.model import Model, Term
+from engine.compiler.model import Model
 from engine.geometry.mesh import Mesh
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
-from engine.strategy.appraisal import appraise, degrees_of_freedom
+from engine.strategy.appraisal import appraise, spread_of
 from engine.strategy.blend import Blend
 from engine.strategy.job import Job, Refusal
-from engine.strategy.noise import Noise, glance
+from engine.strategy.noise import Noise
 from engine.strategy.refine import FINEST, local_errors, refined, splittable, yardsticks
 from engine.strategy.resolution import Resolution
 from engine.strategy.search import search
-from engine.strategy.starts import HELD
-from engine.training.collocation import Collocation
 from engine.training.objective import Point
 from engine.training.optimizers import anderson, gauss_newton
 from engine.training.steps import Stepper
-from engine.verdict.covariance import FREE, anchors, directions
+from engine.verdict.covariance import degrees_of_freedom
 from engine.verdict.error import compare, misfit
 
 # The fit is off the maximum-likelihood one by about 1 / firmness², and rounding grows with it.
 FINAL_FIRMNESS = 1e7
-# The search looks at no more readings of a series than this.
-SEARCHED = 4000
 # Below this gain in χ², steps are too small for the loss to judge, and small enough to trust.
 TRUSTED = 0.05
 MOST_STEPS = 150
 
 
-def fit(job: Job, start: Networks | None = None) -> Outcome:
-    terms = job.model.of_kind("data")
-    noise = Noise({term.name: glance(term.readings) for term in terms if term.readings})
-    resolution = Resolution.suited(
-        job.model, job.tolerance, "radau" if _one_sided(job.model) else "gauss"
-    )
-    blend = Blend(_thinned(job), resolution, _first_mesh(job, resolution, noise), noise)
-    best = search(blend)
-    blend, networks = best.blend.copy(job=job, firmness=FINAL_FIRMNESS), best.networks
+def fit(job: Job) -> Outcome:
+    noise = Noise.first(job.model)
+    spacing = "radau" if _one_sided(job.model) else "gauss"
+    resolution = Resolution.suited(job.model, job.tolerance, spacing)
+    best = search(Blend(job, resolution, _first_mesh(job, resolution, noise), noise).thinned())
+    job.offer(best.networks)
     job.loop.status = "polishing the best fit"
     accuracy = max(job.tolerance / 20, FINEST)
-    # A mesh that resolves the rough fit resolves the final one, and is found far more cheaply.
-    point = best.blend.at(networks)
-    while True:
-        scales = yardsticks(job, point.networks, best.blend.scales, accuracy)
-        errors = local_errors(job, point, blend.mesh, resolution, scales) * splittable(
-            job, blend.mesh
-        )
-        if errors.max() <= accuracy or blend.job is not job:
-            break
-        blend.mesh = best.blend.mesh = refined(job, blend.mesh, resolution, errors, accuracy, 0)[0]
-        point = best.blend.at(point.networks)
-        point = point.moved(
-            Stepper(reach=0.9, restraint=1e-4 * best.blend.strength / best.blend.units(point))(
-                point
-            )
-        )
-        job.loop.record(point)
-    networks = point.networks
+    networks = _resolved(best.blend, best.networks, accuracy)
+    blend = best.blend.copy(job=job, firmness=FINAL_FIRMNESS)
     while True:
         point, fitted, free = _polished(blend, networks)
         networks = point.networks
         job.offer(networks)
         richer = blend.copy(resolution=resolution.richer)
         rich = richer.at(networks)
-        corrected = rich.moved(Stepper(restraint=_restraint(richer, rich, free)[0])(rich))
-        estimate = compare(
-            networks, corrected.networks, job.scope, richer.implied(rich), job.tolerance
+        implied = richer.implied(rich)
+        rich = rich.moved(Stepper(restraint=richer.anchored(rich, free)[0])(rich))
+        estimate, left = (
+            compare(networks, rich.networks, job.scope, implied, job.tolerance),
+            misfit(rich),
         )
-        left = misfit(corrected)
+        errors = _errors(blend, rich, FINEST)
         del rich
         outcome = job.offer(networks, max(estimate.error, left.error))
-        if outcome.error <= job.tolerance:
-            del corrected
-            return appraise(blend, point, outcome, fitted)
-        if left.error > max(estimate.error, 1e-7):
+        if left.error > max(estimate.error, job.tolerance, 1e-7):
             job.refuse_misfit(left)
-        errors = local_errors(
-            job, corrected, blend.mesh, resolution, yardsticks(job, networks, blend.scales, FINEST)
-        )
-        errors *= splittable(job, blend.mesh)
+        if outcome.error <= job.tolerance:
+            return appraise(blend, point, outcome, fitted, free)
         if accuracy <= FINEST or errors.max() <= FINEST:
-            job.best = (
-                appraise(blend, point, job.best or outcome, fitted)
-                if job.best is outcome
-                else job.best
-            )
+            job.best = appraise(blend, point, outcome, fitted, free)
             raise Refusal(
                 "sensitive",
                 f"Rounding keeps {estimate.culprit} from reaching the tolerance: the fit hardly "
-                "depends on it, or has no clear best value. Loosen the tolerance, bound it, or fix it.",
+                "depends on it, or has no best value. Loosen the tolerance, bound it, or fix it.",
             )
-        accuracy = max(
-            min(accuracy, errors.max()) * max(job.tolerance / outcome.error / 10, 1e-3), FINEST
-        )
-        blend.mesh = refined(job, blend.mesh, resolution, errors, accuracy, 0)[0]
+        tighter = max(job.tolerance / outcome.error / 10, 1e-3)
+        accuracy = max(min(accuracy, errors.max()) * tighter, FINEST)
+        blend.mesh = refined(job, blend.mesh, resolution, errors, accuracy)[0]
 
 
-def _restraint(blend: Blend, point: Point, free: bool = True) -> tuple[Tensor, float, bool]:
-    """Damping that holds the free directions still; the fitted degrees of freedom; whether any is free."""
-    units = blend.units(point)
-    damping = FREE * blend.strength / units
-    if not free:
-        return damping, 0.0, False
-    found = directions(point, units, blend.strength, blend.expected_directions(), blend.job.rng)
-    held = anchors(found.free, units)
-    damping[held] = HELD * point.column_norms[held]
-    return damping, degrees_of_freedom(point, found.deviations), bool(held)
+def _errors(blend: Blend, point: Point, accuracy: float) -> np.ndarray:
+    job, mesh = blend.job, blend.mesh
+    scales = yardsticks(job, point.networks, blend.scales, accuracy)
+    return local_errors(job, point, mesh, blend.resolution, scales) * splittable(job, mesh)
+
+
+def _resolved(blend: Blend, networks: Networks, accuracy: float) -> Networks:
+    """Pieces that resolve the rough fit resolve the final one, and are found far more cheaply."""
+    point = blend.at(networks)
+    for _ in range(30):
+        if (errors := _errors(blend, point, accuracy)).max() <= accuracy:
+            break
+        blend.mesh = refined(blend.job, blend.mesh, blend.resolution, errors, accuracy)[0]
+        point = blend.copy(firmness=FINAL_FIRMNESS).at(point.networks)
+        point = point.moved(Stepper(reach=0.9, restraint=100 * blend.restraint(point))(point))
+        blend.job.loop.record(point)
+    return point.networks
 
 
 def _polished(blend: Blend, networks: Networks) -> tuple[Point, float, bool]:
+    """The best fit on this mesh, its degrees of freedom, and whether any direction is free."""
     job, point = blend.job, blend.at(networks)
     if fault := point.fault():
         raise Refusal("diverged", f"{fault}, at the best fit. Bound the unknowns away from there.")
-    point = point.moved(
-        Stepper(reach=0.9, restraint=1e-2 * blend.strength / blend.units(point))(point)
-    )
+    point = point.moved(Stepper(reach=0.9, restraint=100 * blend.restraint(point))(point))
     blend.noise.estimate(point, 0)
     point = blend.weighed(point)
-    damping, fitted, free = _restraint(blend, point)
+    damping, free = blend.anchored(point)
+    fitted = degrees_of_freedom(point, spread_of(blend, point, damping))
     stepper, units, strength = Stepper(), blend.units(point), blend.strength
 
     def refresh(point: Point) -> Point:
@@ -133,21 +107,19 @@ def _polished(blend: Blend, networks: Networks) -> tuple[Point, float, bool]:
         stepper.restraint = damping * (blend.strength / strength)
         return point
 
-    for point in job.loop.run(gauss_newton(refresh(point), stepper, refresh=refresh), MOST_STEPS):  # noqa: B020
-        if (
-            stepper.gain < TRUSTED
-            or stepper.last is not None
-            and (stepper.last / units).abs().max() < 1e-5
-        ):
+    for trial in job.loop.run(gauss_newton(refresh(point), stepper, refresh=refresh), MOST_STEPS):
+        point, step = trial, stepper.last
+        if stepper.gain < TRUSTED or (step is not None and (step / units).abs().max() < 1e-5):
             break
-    sizes = torch.minimum(units, blend.magnitudes(point).clamp_min(1e-4 * units))
+    sizes = torch.minimum(units, point.by_weight(blend.scales.typical).clamp_min(1e-4 * units))
     changes: deque[float] = deque(maxlen=6)
-    for point in job.loop.run(anderson(refresh(point), stepper, units, refresh), MOST_STEPS):  # noqa: B020
+    for trial in job.loop.run(anderson(refresh(point), stepper, units, refresh), MOST_STEPS):
         assert stepper.last is not None
+        point = trial
         changes.append(float((stepper.last / sizes).abs().max()))
         if changes[-1] < job.tolerance / 30 or (len(changes) == 6 and min(changes) == changes[0]):
             break
-    return refresh(point), fitted, free
+    return refresh(point), fitted, bool(free.numel())
 
 
 def _one_sided(model: Model) -> bool:
@@ -156,38 +128,14 @@ def _one_sided(model: Model) -> bool:
     return places <= {((0, model.region.box[0, 0]),)} and not model.periodic
 
 
-def _thinned(job: Job) -> Job:
-    def thin(term: Term) -> Term:
-        if term.readings is None or len(term.readings.values) <= SEARCHED:
-            return term
-        own = term.readings
-        kept = np.sort(job.rng.choice(len(own.values), SEARCHED, replace=False))
-        sigma = None if own.sigma is None else own.sigma[kept]
-        return replace(
-            term,
-            readings=own._replace(points=own.points[kept], values=own.values[kept], sigma=sigma),
-        )
-
-    terms = tuple(map(thin, job.model.terms))
-    if terms == job.model.terms:
-        return job
-    model = replace(job.model, terms=terms)
-    return replace(
-        job, model=model, collocation=Collocation(model, job.collocation.weighting, job.loop.tick)
-    )
-
-
 def _first_mesh(job: Job, resolution: Resolution, noise: Noise) -> Mesh:
     """Enough pieces to follow the busiest series, each with an equal share of its readings."""
     terms = {term.name: term.readings.points[:, 0] for term in job.model.terms if term.readings}
     name = max(terms, key=lambda name: noise.glances[name].runs)
     count = int(np.ceil(6 * noise.glances[name].runs / resolution.degree))
-    edges = np.quantile(terms[name], np.arange(1, count) / count)
-    cuts = job.model.cuts[0]
+    edges, cuts = np.quantile(terms[name], np.arange(1, count) / count), job.model.cuts[0]
     if any(job.collocation.is_fixed(term) for term in job.model.of_kind("equation")):
         # An equation that gives way to the readings has a kink at each.
         edges = np.unique(np.concatenate(list(terms.values())))
-    apart = abs(edges - cuts[np.searchsorted(cuts, edges).clip(0, len(cuts) - 1)]) > 1e-9 * np.ptp(
-        cuts
-    )
-    return Mesh.grid([np.union1d(cuts, edges[apart])])
+    nearest = cuts[np.searchsorted((cuts[1:] + cuts[:-1]) / 2, edges)]
+    return Mesh.grid([np.union1d(cuts, edges[abs(edges - nearest) > 1e-9 * np.ptp(cuts)])])

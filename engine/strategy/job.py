@@ -76,7 +76,8 @@ class Job:
         free = (f.name for f, size in zip(self.scope.fields, sizes) if size > 1e-3 * sizes.max())
         raise Refusal(
             "not-unique",
-            f"The solution is not unique: {', '.join(dict.fromkeys(free))} can change while every "
-            "equation and condition still holds. Add a condition that fixes the offset, amplitude "
-            "or phase, or the one that is missing on part of the boundary.",
+            f"The problem is singular: {', '.join(dict.fromkeys(free))} can change without any "
+            "equation or condition noticing. So the solution is not unique, or, if the forcing "
+            "drives that change, there is no solution. Add a condition that fixes the offset, "
+            "amplitude or phase, and check that the sources balance.",
         )

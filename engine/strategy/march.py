@@ -134,11 +134,9 @@ def _joined(job: Job, windows: list[Window]) -> tuple[Networks, Estimate]:
 def _refuse_sensitive(job: Job, start: Origin, windows: list[Window]) -> NoReturn:
     time: sp.Symbol = job.scope.coordinates[start.axis]
     first = next((w for w in windows if w.carried > job.tolerance), windows[-1])
-    growth = max(w.carried for w in windows) / 1e-16
     raise Refusal(
         "sensitive",
-        f"The solution is too sensitive for this tolerance: rounding errors grow {growth:.0e}-fold, "
-        f"and pass {job.tolerance:g} near {time} = {first.edge:.6g}. The system is chaotic or "
-        "unstable, or the tolerance is below what float64 can hold. Shorten the span, or loosen "
-        "the tolerance.",
+        f"The solution is too sensitive for this tolerance: rounding errors pass {job.tolerance:g} "
+        f"near {time} = {first.edge:.6g}. The system is chaotic or unstable, or the tolerance is "
+        "below what float64 can hold. Shorten the span, or loosen the tolerance.",
     )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.compiler.model import Readings
+from engine.compiler.model import Model, Readings
 from engine.networks.base import host
 from engine.training.objective import Part, Point
 
@@ -33,7 +33,7 @@ def glance(readings: Readings) -> Glance:
     spread = float(values.std() or abs(values[0]) or 1.0)
     varying = [x for x in readings.points.T if np.ptp(x)]
     if len(varying) != 1 or len(values) < 2 * (DEGREE + 1):
-        return Glance(spread, 0.03 * spread, 1)
+        return Glance(spread, 0.01 * spread, 1)
     order = np.argsort(varying[0])[:: len(values) // 20_000 + 1]
     best, runs = (np.inf, 0.0, 1), 1
     while runs * (DEGREE + 1) * 1.9 <= len(order):
@@ -68,6 +68,10 @@ class Noise:
     levels: dict[str, float] = field(default_factory=dict)  # of the series that give no sigma
     widening: dict[str, float] = field(default_factory=dict)
     trimming: bool = False  # whether robust series discount outliers yet
+
+    @classmethod
+    def first(cls, model: Model) -> "Noise":
+        return cls({term.name: glance(term.readings) for term in model.terms if term.readings})
 
     def sigma(self, name: str, readings: Readings) -> np.ndarray:
         level = self.levels.get(name, self.glances[name].noise)

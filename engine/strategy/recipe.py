@@ -1,7 +1,7 @@
 """Trains the network, points, weights and optimizers that a user spells out.
 
-The verdict on such a network is its distance from its own correction: the default network, started
-from it and solved to a tighter tolerance. Training never sees that correction.
+The verdict on such a network is its distance from a richer, independent one: the default network,
+solved to a tighter tolerance. Training never sees it.
 """
 
 from collections.abc import Callable, Iterator
@@ -41,9 +41,7 @@ MOST_ENTRIES = 500_000_000
 MOST_WEIGHTS = 10_000_000
 
 
-def follow(
-    job: Job, settings: Settings, automatic: Callable[[Job, Networks | None], Outcome]
-) -> Outcome:
+def follow(job: Job, settings: Settings, automatic: Callable[[Job], Outcome]) -> Outcome:
     point = _start(job, settings)
     judge = _Judge(job, automatic)
     for stage in settings.stages or DEFAULT_STAGES:
@@ -72,7 +70,7 @@ def follow(
 
 
 class _Judge:
-    def __init__(self, job: Job, automatic: Callable[[Job, Networks | None], Outcome]) -> None:
+    def __init__(self, job: Job, automatic: Callable[[Job], Outcome]) -> None:
         self.job, self.automatic = job, automatic
         self.corrected: Outcome | None = None
 
@@ -84,9 +82,7 @@ class _Judge:
         if self.corrected is None:
             quiet = Loop(job.loop.deadline, [], lambda _: {})
             tighter = max(job.tolerance / 10, min(job.tolerance, 1e-12))
-            self.corrected = self.automatic(
-                replace(job, tolerance=tighter, loop=quiet, best=None), None
-            )
+            self.corrected = self.automatic(replace(job, tolerance=tighter, loop=quiet, best=None))
         implied = np.zeros(len(job.scope.fields))
         estimate = compare(networks, self.corrected.networks, job.scope, implied, job.tolerance)
         outcome = job.offer(networks, estimate.error / SAFETY + self.corrected.error)
@@ -100,7 +96,7 @@ def _storable(job: Job, network: Network) -> Network:
     from engine.networks.pieces import Pieces
 
     axes = network.mesh.cells.shape[1]
-    features = Resolution(job.model, {1: 32, 2: 20}.get(axes, 10)).features(axes)
+    features = Resolution(job.model, {1: 32, 2: 20}.get(axes, 10)).features(range(axes))
     mesh = network.mesh
     while True:
         pieces = Pieces.through(network, mesh, features, job.like)
@@ -126,6 +122,9 @@ def _start(job: Job, settings: Settings) -> Point:
     lifted = next(starts(job, resolution, whole))
     point, scales = rescaled(job.collocation.objective(lifted, whole, resolution.rule).at(lifted))
     centres = extremes(lifted, scope).mean(axis=0)
+    if np.isfinite(point.loss) and (first := point.moved(Stepper()(point))).loss < point.loss:
+        # The conditions alone may not show how far a function strays; one linear solve does.
+        scales, centres = rescaled(first)[1], extremes(first.networks, scope).mean(axis=0)
     networks: list[Network] = []
     for group, fields in enumerate(scope.groups):
         if not (axes := list(scope.leader(group).axes)):
@@ -147,7 +146,24 @@ def _start(job: Job, settings: Settings) -> Point:
             networks.append(Dense.drawn(layers, frequency, frame, job.rng))
         else:
             networks.append(Module.copied(layers, frame))
+        if job.model.guesses.keys() & set(fields):
+            networks[-1] = _following(job, networks[-1], lifted[group])
     return _on_points(job, settings, networks)
+
+
+def _following(job: Job, network: Network, guess: Network) -> Network:
+    """With its output layer fitted to the guess, loosely enough to keep the weights small."""
+    assert isinstance(network, Whole)
+    network, (low, high) = network.training(output_only=True), network.mesh.box.T
+    points = job.rng.uniform(low, high, (4 * network.width, len(low)))
+    prepared = network.prepare(points[None], np.zeros(1, int), ((0,) * len(low),))
+    each = placed(
+        np.tile(np.eye(network.outputs)[..., None], (1, len(points), 1, 1, 1)), network.weights
+    )
+    gap = placed((guess(points) - network(points)).ravel(), network.weights)
+    return network.moved(
+        (torch.linalg.pinv(network.jacobian(prepared, each)[0], rtol=1e-4) @ gap)[None]
+    )
 
 
 def _frequency(job: Job, point: Point, layers: Layers) -> float:

@@ -44,9 +44,12 @@ def spectra(job: Job, networks: Networks, mesh: Mesh, scales: np.ndarray, axis: 
 
 
 def tails(spectrum: np.ndarray, resolution: Resolution) -> np.ndarray:
+    if resolution.axes > 1:
+        return spectrum[:, -2]
     tail = spectrum[:, resolution.tail]
-    flat = spectrum[:, resolution.tail // 2] < PLATEAU * tail
-    return np.where(flat, tail / PLATEAU_ALLOWANCE, tail) if resolution.axes == 1 else tail
+    return np.where(
+        spectrum[:, resolution.tail // 2] < PLATEAU * tail, tail / PLATEAU_ALLOWANCE, tail
+    )
 
 
 def local_errors(
@@ -94,15 +97,20 @@ def splittable(job: Job, mesh: Mesh) -> np.ndarray:
 
 
 def refined(
-    job: Job, mesh: Mesh, resolution: Resolution, errors: np.ndarray, accuracy: float, rounds: int
+    job: Job,
+    mesh: Mesh,
+    resolution: Resolution,
+    errors: np.ndarray,
+    accuracy: float,
+    rounds: int = 0,
 ) -> tuple[Mesh, Resolution]:
     """Halve the worst pieces. In many dimensions that is beyond reach, and the degree rises."""
     worst = mesh.cells[errors.max(axis=1).argmax()].mean(axis=1)
     if job.axes > 3:
-        resolution = replace(resolution, degree=resolution.degree + (1 if job.axes > 5 else 2))
+        resolution = replace(resolution, degree=resolution.degree + 1)
     else:
         mesh = resolution.pruned(
-            mesh.split(errors > max(accuracy, (1e-3 if job.axes == 1 else 0.02) * errors.max()))
+            mesh.split(errors > max(accuracy, (1e-3 if job.axes == 1 else 0.05) * errors.max()))
         )
     if job.axes == 1 and rounds == 4 and errors.max() > UNRESOLVED:
         # A very thin layer spoils every piece alike until it is resolved. Most lie at an end.
@@ -115,7 +123,9 @@ def refined(
 
 
 def check_size(job: Job, mesh: Mesh, resolution: Resolution, worst: np.ndarray) -> None:
-    width = len(resolution.richer.features(job.axes)) * len(job.scope.having("solved", "flux"))
+    width = len(resolution.richer.features(range(job.axes))) * len(
+        job.scope.having("solved", "flux")
+    )
     coupled = any(
         bundle.plan.integrals for bundle in job.collocation.bundles if bundle.terms[0].axes
     )

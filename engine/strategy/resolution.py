@@ -1,5 +1,6 @@
 """How many features and points each piece gets."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -18,7 +19,7 @@ from engine.networks.pieces import Pieces
 # On a line, a piece costs about the same up to this many weights, so it may as well have them.
 CHEAP_WIDTH = 96
 # With scattered points, there are this many for each feature.
-OVERSAMPLING = 3
+OVERSAMPLING = 2
 # The degree of an inferred function, by its number of coordinates. Its prior does the smoothing.
 INFERRED_DEGREE = {1: 40, 2: 16, 3: 9}
 
@@ -34,6 +35,7 @@ class Resolution:
     model: Model
     degree: int
     spacing: Spacing = "gauss"
+    lags: tuple[int, ...] = ()  # by axis: how far its degree stays below `degree`
 
     @classmethod
     def suited(cls, model: Model, tolerance: float, spacing: Spacing = "gauss") -> "Resolution":
@@ -47,7 +49,10 @@ class Resolution:
             return cls(model, min(degree, 12) if many_cuts else degree, spacing)
         if axes == 2:
             return cls(model, int(np.clip(6 + digits + order, 10, 20 if fields == 1 else 15)))
-        return cls(model, int(np.clip(4 + digits, 8, 12)) if axes == 3 else max(4, order + 2))
+        return cls(
+            model,
+            int(np.clip(4 + digits, 8, 12)) if axes == 3 else max(4 if axes < 16 else 2, order + 1),
+        )
 
     @cached_property
     def axes(self) -> int:
@@ -60,7 +65,9 @@ class Resolution:
 
     @cached_property
     def richer(self) -> "Resolution":
-        more = {1: max(4, self.degree // 4), 2: max(4, self.degree // 3)}.get(self.axes, 2)
+        more = {1: max(4, self.degree // 4), 2: max(3, self.degree // 4)}.get(
+            self.axes, 1 + (self.axes < 6)
+        )
         return replace(self, degree=self.degree + more)
 
     @cached_property
@@ -70,11 +77,22 @@ class Resolution:
             # Where a singular point or a constraint stands in for conditions, more points do.
             extra = 0 if model.of_kind("data") else max(missing_conditions(model), 0)
             return Rule((self.degree + 2 * extra,), self.spacing)
-        most = OVERSAMPLING * len(self.features(self.axes)) if self.axes > 3 else 2**62
-        return Rule((self.degree + 2,) * self.axes, most=most, seed=self.degree)
+        features = self.features(range(self.axes))
+        most = OVERSAMPLING * len(features) if self.axes > 3 else 2**62
+        counts = tuple(degree + 1 + (self.axes == 2) for degree in features.degrees)
+        return Rule(counts, most=most, seed=self.degree)
 
-    def features(self, axes: int) -> Features:
-        return Features((self.degree,) * axes, np.inf if axes < 3 else 1.0)
+    def features(self, axes: Sequence[int]) -> Features:
+        degrees = tuple(self.degree - (self.lags[axis] if self.lags else 0) for axis in axes)
+        return Features(degrees, np.inf if len(axes) < 3 else 1.0 if len(axes) < 7 else 0.8)
+
+    def raised(self, wanted: np.ndarray) -> "Resolution":
+        """With a higher degree on the axes that want it."""
+        degrees = np.array(self.features(range(self.axes)).degrees)
+        degrees += wanted * np.maximum(2, degrees // 3)
+        return replace(
+            self, degree=int(degrees.max()), lags=tuple((degrees.max() - degrees).tolist())
+        )
 
     def mesh(self) -> Mesh:
         return self.pruned(Mesh.grid(self.model.cuts))
@@ -103,7 +121,7 @@ class Resolution:
             )
         if self.axes == 1 and axes:
             return mesh, Features((int(self._counts[group].max()) - 1,))
-        return mesh.project(leader.axes), self.features(axes)
+        return mesh.project(leader.axes), self.features(leader.axes)
 
     def shaped(self, group: int, network: Pieces) -> Pieces:
         leader = self.model.scope.leader(group)

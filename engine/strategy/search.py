@@ -14,20 +14,16 @@ from engine.networks.base import host, placed
 from engine.networks.batch import Networks
 from engine.strategy.blend import Blend
 from engine.strategy.job import Refusal
+from engine.strategy.matching import all_observed, descend, matched, smoothed
 from engine.strategy.noise import data_parts
-from engine.strategy.prior import likeliest
 from engine.strategy.refine import local_errors, refined, splittable
-from engine.strategy.starts import HELD, LEVELS, guessed, roughness
+from engine.strategy.starts import LEVELS, guessed
 from engine.training.objective import Point
-from engine.training.optimizers import gauss_newton, levenberg_marquardt
-from engine.training.steps import Stepper
 from engine.verdict.error import misfit
 from engine.verdict.goodness import along, judge
 
 FIRMNESS = (0.3, 3.0, 30.0, 1000.0)
 MOST_STARTS = 12
-# Steps are damped by this share of the readings' strength, so that free directions stay put.
-RESTRAINT = 1e-4
 # Pieces are resolved to this while searching.
 ROUGH = 1e-4
 # Two starts have found the same fit if their log-likelihoods differ by less than this a reading.
@@ -48,7 +44,7 @@ def search(blend: Blend) -> Candidate:
         job.loop.status = f"searching for the best fit, start {number + 1}"
         own = blend.copy()
         try:
-            point = _matched(own, start) if matching else own.at(start)
+            point = matched(own, start) if matching else own.at(start)
             fault = fault or point.fault()
             if np.isfinite(point.loss):
                 found.append(_firmed(own, point, first))
@@ -73,13 +69,13 @@ def _starts(blend: Blend) -> Iterator[tuple[Networks, bool, int]]:
     """Networks, whether to match the constants to them first, and the firmness to begin with."""
     job, smooth = blend.job, []
     for level in LEVELS:
-        point = _smoothed(blend.copy(), guessed(job, blend.resolution, blend.mesh, level))
+        point = smoothed(blend.copy(), guessed(job, blend.resolution, blend.mesh, level))
         if np.isfinite(blend.copy().at(point.networks).loss) or level == LEVELS[-1]:
             smooth.append(point.networks)
             yield smooth[-1], True, 0
             if len(smooth) == 1:
                 yield smooth[0], False, 1
-            if len(smooth) == 2 or _all_observed(blend):
+            if len(smooth) == 2 or all_observed(blend):
                 break
     group = point.objective.constants
     for number in range(MOST_STARTS - 3):
@@ -103,92 +99,12 @@ def _starts(blend: Blend) -> Iterator[tuple[Networks, bool, int]]:
         yield networks, number % 3 != 2, number % 2
 
 
-def _observed(blend: Blend) -> np.ndarray:
-    """Which fields the readings show directly."""
-    scope, seen = blend.job.scope, np.zeros(len(blend.job.scope.fields))
-    for term in blend.job.model.of_kind("data"):
-        probes = [probe for probe in term.probes if scope.fields[probe.field].role != "constant"]
-        if len(term.probes) == 1 and probes and not any(probes[0].orders):
-            seen[probes[0].field] = 1
-    return seen
-
-
-def _all_observed(blend: Blend) -> bool:
-    return bool(_observed(blend)[blend.job.scope.having("solved")].all())
-
-
-def _smoothed(blend: Blend, networks: Networks) -> Point:
-    """The smoothest functions that follow the readings about as closely as their noise allows."""
-    job = blend.job
-    point = blend.at(networks, ("condition", "data"))
-    for part in point.objective.parts:  # a condition with an unknown in it says nothing yet
-        roles = [{job.scope.fields[p.field].role for p in term.probes} for term in part.terms]
-        part.emphasis = part.emphasis * [
-            part.kind == "data" or "constant" not in own for own in roles
-        ]
-        part.reweigh()
-    point = point.reweighed()
-    if not np.isfinite(point.loss):
-        return point
-    fixed = [f.role == "constant" or k in job.model.guesses for k, f in enumerate(job.scope.fields)]
-    held = HELD * point.column_norms * point.by_weight(1.0 * np.array(fixed))
-    sizes = blend.scales.typical.copy()
-    for term in job.model.of_kind("data"):
-        for probe in term.probes:
-            if _observed(blend)[probe.field]:
-                sizes[probe.field] = blend.noise.glances[term.name].spread
-    damping = roughness(point, 2.0) / point.by_weight(sizes)
-    best = point
-    for share in 10.0 ** -np.arange(1.5, 6.5, 0.75):
-        trial = point.moved(Stepper()(point, held + share * blend.strength * damping))
-        best = trial if np.isfinite(trial.loss) else best
-        scores = [
-            (misfits / part.sizes[..., 0])[part.batch.used]
-            for part, _, misfits in data_parts(trial)
-        ]
-        if max(np.median(abs(own)) for own in scores) < 0.6:
-            break
-    return best
-
-
-def _matched(blend: Blend, networks: Networks) -> Point:
-    """With the observed functions held, fit the constants and the hidden ones to the equations."""
-    point = blend.at(networks)
-    held = point.by_weight(_observed(blend))
-    for _ in range(3):
-        point, before = _descend(blend, point, 15, held), point
-        if not point.loss < before.loss / 10:
-            break
-        point = blend.weighed(point)
-    return point
-
-
-def _descend(blend: Blend, point: Point, steps: int, held: object = 0.0) -> Point:
-    """Gauss-Newton while it makes good progress; Levenberg-Marquardt where it does not."""
-    if not np.isfinite(point.loss):
-        return point
-    damping = RESTRAINT * blend.strength / blend.units(point) + HELD * point.column_norms * held  # type: ignore[operator]
-    stepper = Stepper(reach=0.9, restraint=damping)
-    for trial in blend.job.loop.run(gauss_newton(point, stepper), steps):
-        before, point = point, trial
-        if stepper.last is not None and stepper.gain < 0.02 * before.loss:
-            return point
-        if stepper.last is None and point.loss > 0.7 * before.loss:
-            break
-    for trial in blend.job.loop.run(
-        levenberg_marquardt(point, stepper, 1e-2 / max(blend.firmness, 1)), 2 * steps
-    ):
-        before, point = point, trial
-        if point.loss > 0.995 * before.loss:
-            break
-    return point
-
-
 def _firmed(blend: Blend, point: Point, first: int) -> Candidate:
     job = blend.job
-    for blend.firmness in FIRMNESS[first:]:  # noqa: B020
-        point = _descend(blend, blend.weighed(point), 10)
-        for rounds in range(12 if blend.firmness > 10 else 0):
+    for firmness in FIRMNESS[first:]:
+        blend.firmness = firmness
+        point = descend(blend, blend.weighed(point), 10)
+        for _round in range(12 if blend.firmness > 10 else 0):
             errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
             errors *= splittable(job, blend.mesh)
             if errors.max() <= ROUGH:
@@ -197,14 +113,11 @@ def _firmed(blend: Blend, point: Point, first: int) -> Candidate:
                 g.runs for g in blend.noise.glances.values()
             ):
                 raise Refusal("stalled", "")
-            blend.mesh, _ = refined(job, blend.mesh, blend.resolution, errors, ROUGH, -rounds)
-            point = _descend(blend, blend.at(point.networks), 10)
+            blend.mesh, _ = refined(job, blend.mesh, blend.resolution, errors, ROUGH)
+            point = descend(blend, blend.at(point.networks), 10)
         if blend.firmness > 1:
             blend.noise.trimming = True
-            for group in point.objective.priors:
-                damping = RESTRAINT * blend.strength / blend.units(point)
-                start = blend.prior(group)
-                blend.priors[group] = likeliest(point, group, start, damping)
+            blend.choose_priors(point)
     return _appraised(blend, point)
 
 

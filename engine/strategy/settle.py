@@ -1,6 +1,5 @@
 """Trains the output layers on a fixed mesh until they stop changing."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +16,8 @@ from engine.training.steps import Stepper
 QUICK_STEPS = 10
 PATIENT_STEPS = 40
 DAMPED_STEPS = 60
+# With switches, a loss below this that will not fall is a point that sits on an event.
+CHATTER = 1e-4
 # What Newton's method leaves is carried along in full, unlike a piece's own error, so it may be
 # only this share of that.
 NEWTON_SHARE = 1e-4
@@ -46,19 +47,20 @@ def settle(
     settled = _newton(job, objective.at(networks), accuracy, patient)
     if settled.converged or not patient or not np.isfinite(settled.point.loss):
         return settled
+    if job.model.switches and settled.point.loss < CHATTER:
+        return settled
     point = scaled(job, settled.point)[0]
-    for point in _while_gaining(job.loop.run(levenberg_marquardt(point, Stepper()), DAMPED_STEPS)):  # noqa: B007, B020
-        pass
-    return _newton(job, point, accuracy, patient)
+    return _newton(job, _damped(job, point), accuracy, patient)
 
 
-def _while_gaining(points: Iterator[Point]) -> Iterator[Point]:
+def _damped(job: Job, point: Point) -> Point:
     losses = []
-    for point in points:
-        yield point
+    for trial in job.loop.run(levenberg_marquardt(point, Stepper()), DAMPED_STEPS):
+        point = trial
         losses.append(point.loss)
         if losses[-1] < 1e-20 or (len(losses) > 8 and losses[-1] > 0.98 * losses[-8]):
-            return
+            break
+    return point
 
 
 def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:

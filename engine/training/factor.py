@@ -15,10 +15,14 @@ from torch import Tensor
 
 from engine.networks.base import placed
 
+# With more neighbouring weights than this, it pays to reduce only a front's own columns.
+WIDE = 100
+
 
 class Rows(NamedTuple):
     residual: Tensor  # [block, row]
     links: list[tuple[np.ndarray, Tensor]]  # the piece of each block, and [block, row, weight]
+    readings: bool = False
 
 
 class _Slab(NamedTuple):
@@ -92,35 +96,71 @@ class Factor:
         for piece in (*own, *others):
             spans[piece] = slice(width, width := width + self._widths[piece])
         columns = self._columns(own)
-        size, height = len(columns), sum(len(slab.residual) for slab in slabs)
-        front = self._damping.new_zeros(width + 1, height + size).T  # LAPACK's own layout
-        top = 0
+        size, damping = len(columns), self._damping[columns]
+        if width - size < WIDE:
+            upper = _triangle(self._gather(slabs, spans, width, damping.diag()))
+            triangle, beside = upper[:size, :size], upper[:, size:]
+        else:
+            inner = [slab for slab in slabs if all(spans[p].start < size for p, _ in slab.links)]
+            outer = [slab for slab in slabs if any(spans[p].start >= size for p, _ in slab.links)]
+            first = _triangle(self._gather(inner, spans, size, damping.diag()))
+            front = self._gather(outer, spans, width, first[:, :size], first[:, size])
+            reflectors, factors = torch.geqrf(front[:, :size])
+            triangle = reflectors[:size].triu()
+            beside = torch.ormqr(reflectors, factors, front[:, size:], transpose=True)
+        rest = beside[size:]
+        if len(rest) > 1.5 * (width - size) > 0:
+            rest = _triangle(rest)
+        self.fronts.append(
+            _Front(columns, self._columns(others), triangle.clone(), beside[:size, :-1].clone())
+        )
+        self.reduced[columns] = beside[:size, -1]
+        return _Slab(
+            rest[:, -1],
+            [(p, rest[:, spans[p].start - size : spans[p].stop - size]) for p in others],
+        )
+
+    def _gather(
+        self,
+        slabs: list[_Slab],
+        spans: dict[int, slice],
+        width: int,
+        square: Tensor,
+        right: Tensor | float = 0.0,
+    ) -> Tensor:
+        """The slabs' rows above those of `square`, with the residuals as a last column."""
+        size, top = len(square), 0
+        height = sum(len(slab.residual) for slab in slabs)
+        front = square.new_zeros(width + 1, height + size).T  # LAPACK's own layout
         for residual, links in slabs:
             band = front[top : (top := top + len(residual))]
             band[:, -1] = residual
             for piece, matrix in links:
                 band[:, spans[piece]].add_(matrix)
-        front[height:].diagonal().copy_(self._damping[columns])
+        front[height:, :size], front[height:, -1] = square, right
         if self._uneven:  # with heavy rows first, Householder's errors are small row by row
-            front = front[front[:, :size].abs().amax(dim=1).argsort(descending=True)]
-        upper = torch.geqrf(front)[0][: min(width, height + size)].triu()
-        top_rows = upper[:size].clone() if others else upper
-        self.fronts.append(
-            _Front(columns, self._columns(others), top_rows[:, :size], top_rows[:, size:-1])
-        )
-        self.reduced[columns] = top_rows[:, -1]
-        return _Slab(upper[size:, -1], [(piece, upper[size:, spans[piece]]) for piece in others])
+            return front[front[:, :size].abs().amax(dim=1).argsort(descending=True)]
+        return front
+
+
+def _triangle(front: Tensor) -> Tensor:
+    return torch.geqrf(front)[0][: front.shape[1] - 1].triu()
+
+
+def compressed(residual: Tensor, matrices: list[Tensor]) -> tuple[Tensor, ...]:
+    """Fewer rows in each block with the same least-squares problem; the residual comes last."""
+    joined = torch.cat([*matrices, residual[..., None]], dim=2)
+    used = (
+        joined.ne(0).any(dim=1).any(dim=0)
+    )  # readings of one output leave the others' columns empty
+    upper = torch.linalg.qr(joined[..., used], mode="r").R
+    whole = joined.new_zeros(len(joined), upper.shape[1], len(used))
+    whole[..., used] = upper
+    return whole.split([*(matrix.shape[2] for matrix in matrices), 1], dim=2)
 
 
 def _slabs(rows: Rows) -> Iterator[_Slab]:
     residual, matrices = rows.residual, [matrix for _, matrix in rows.links]
-    widths = [matrix.shape[2] for matrix in matrices]
-    if residual.shape[1] > 4 * sum(widths):  # many readings: reduce all blocks at once first
-        chunks = zip(*(part.split(16) for part in (*matrices, residual[..., None])))
-        upper = torch.cat(
-            [torch.linalg.qr(torch.cat(chunk, dim=2), mode="r").R for chunk in chunks]
-        )
-        residual, matrices = upper[..., -1], list(upper[..., :-1].split(widths, dim=2))
     pieces = zip(*(numbers.tolist() for numbers, _ in rows.links))
     for own, numbers, blocks in zip(
         residual.unbind(), pieces, zip(*(m.unbind() for m in matrices))

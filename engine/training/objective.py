@@ -1,6 +1,6 @@
 """The weighted residuals of all terms, as a function of the networks' weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -12,10 +12,12 @@ from engine.compiler.model import Model, Term
 from engine.networks.base import Network, host, placed
 from engine.networks.batch import Batch, Networks, State
 from engine.networks.pieces import Pieces
-from engine.training.factor import Factor, Rows
+from engine.training.factor import Factor, Rows, compressed
 
 # Damping, relative to each column, that keeps a singular problem solvable and moves no other.
 RIDGE = 1e-14
+# More readings than this in one term are never held as one Jacobian.
+TALL = 16_384
 
 
 @dataclass(eq=False)
@@ -120,17 +122,32 @@ class Point:
     def rows(self) -> list[Rows]:
         objective, found = self.objective, []
         for part, state, residual in zip(objective.parts, self.states, self.residuals):
+            if part.shares.size > TALL and part.kind == "data" and not part.batch.plan.integrals:
+                found += self._tall(part, state, residual)
+                continue
             links = part.jacobian or [
                 (objective.firsts[group] + pieces, matrix)
                 for group, pieces, matrix in part.batch.links(self.networks, state, part.weights)
             ]
             if part.batch.plan.linear and all(network.linear for network in self.networks):
                 part.jacobian = links
-            found.append(Rows(residual, links))
-        for (group, prior), residual in zip(objective.priors.items(), self.residuals[len(found) :]):
+            found.append(Rows(residual, links, part.kind == "data"))
+        for (group, prior), residual in zip(
+            objective.priors.items(), self.residuals[len(self.states) :]
+        ):
             pieces = objective.firsts[group] + np.arange(len(residual))
             found.append(Rows(residual, [(pieces, prior.diag().expand(len(pieces), -1, -1))]))
         return found
+
+    def _tall(self, part: Part, state: State, residual: Tensor) -> Iterator[Rows]:
+        """Many readings are reduced a few blocks at a time; `push` and `pull` cannot use them."""
+        step = max(TALL // residual.shape[1], 1)
+        for blocks in (slice(start, start + step) for start in range(0, len(residual), step)):
+            self.objective.tick()
+            links = list(part.batch.links(self.networks, state, part.weights, blocks))
+            *matrices, reduced = compressed(residual[blocks], [link.matrix for link in links])
+            pieces = (self.objective.firsts[link.group] + link.pieces for link in links)
+            yield Rows(reduced[..., 0], list(zip(pieces, matrices)), True)
 
     @cached_property
     def column_norms(self) -> Tensor:
@@ -157,7 +174,7 @@ class Point:
     def push(self, step: Tensor) -> Tensor:
         """J step."""
         steps, found = self.objective.split(step), []
-        for residual, links in self.rows:
+        for residual, links, _ in self.rows:
             change = torch.zeros_like(residual)
             for pieces, matrix in links:
                 group, own = self.within(pieces)
@@ -168,11 +185,11 @@ class Point:
     def dense(self) -> Tensor:
         """The Jacobian as one matrix, for networks of a single piece."""
         if len(self.objective.widths) == 1:
-            blocks = [sum((m for _, m in links[1:]), links[0][1]) for _, links in self.rows]
+            blocks = [sum((m for _, m in links[1:]), links[0][1]) for _, links, _ in self.rows]
             return torch.cat([block.flatten(0, 1) for block in blocks])
         matrix = self.vector.new_zeros(len(self.vector), sum(self.objective.lengths))
         bands = matrix.split([residual.numel() for residual in self.residuals])
-        for band, (_, links) in zip(bands, self.rows):
+        for band, (_, links, _) in zip(bands, self.rows):
             for pieces, block in links:
                 band.split(self.objective.lengths, dim=1)[pieces[0]].add_(block.flatten(0, 1))
         return matrix
@@ -219,7 +236,7 @@ class Point:
         """Sum [block, weight] values of every link into one vector over all weights."""
         total = self.vector.new_zeros(sum(self.objective.lengths))
         sums = self.objective.split(total)
-        for k, (_, links) in enumerate(self.rows):
+        for k, (_, links, _) in enumerate(self.rows):
             for pieces, matrix in links:
                 group, own = self.within(pieces)
                 sums[group].index_add_(0, own, by_block(k, matrix))

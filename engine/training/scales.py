@@ -51,6 +51,8 @@ def rescaled(
     implied = _implied(
         balance, np.maximum(typical, size * (least == EPSILON)), np.concatenate([[], *loads])
     )
+    alone = ((balance > 0).sum(axis=1) == 1) & (np.concatenate([[], *loads]) == 0)
+    implied *= ~(balance[alone].any(axis=0) & (size > 0))  # such a field sets its own size
     typical = np.maximum(typical, least * implied)
     for part, gain, _ in held:
         sizes = gain @ typical

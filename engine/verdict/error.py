@@ -33,7 +33,15 @@ class Estimate(NamedTuple):
 def compare(
     networks: Networks, corrected: Networks, scope: Scope, implied: np.ndarray, tolerance: float
 ) -> Estimate:
-    """The largest relative L2 difference over the functions and constants."""
+    """The largest relative L2 error over the functions and constants."""
+    errors = relative_errors(networks, corrected, scope, implied, tolerance)
+    return max(Estimate(error, name) for name, (error, _) in errors.items())
+
+
+def relative_errors(
+    networks: Networks, corrected: Networks, scope: Scope, implied: np.ndarray, tolerance: float
+) -> dict[str, tuple[float, float]]:
+    """By name: the relative error, and what it is relative to."""
     moments = []
     for group, (network, better) in enumerate(zip(networks, corrected)):
         truth, shares = sampled(better, scope, group)
@@ -45,17 +53,16 @@ def compare(
         moments.append(np.sqrt([shares @ (part / units) ** 2 for part in parts]) * units)
     table = by_field(scope, moments)
     names = np.array([field.name for field in scope.fields])
-    worst = Estimate(0.0, names[0])
+    found = {}
     for name in dict.fromkeys(names[scope.having("solved", "inferred", "constant")]):
         error, size, variation = np.hypot.reduce(table[:, names == name], axis=1)
         yardstick = max(variation, min(size, ROUNDINGS * SAFETY * EPSILON * size / tolerance))
-        if variation <= NOISE * error:
-            natural = max(size, implied[names == name].max())
+        natural = max(size, implied[names == name].max())
+        if variation <= NOISE * error or size <= ROUNDINGS * EPSILON * natural:
             yardstick = natural if variation <= tolerance * natural else yardstick
         relative = max(SAFETY * error / yardstick, EPSILON) if error else EPSILON
-        if not relative <= worst.error:
-            worst = Estimate(float(relative) if relative == relative else np.inf, str(name))
-    return worst
+        found[str(name)] = float(relative) if relative == relative else np.inf, float(yardstick)
+    return found
 
 
 def misfit(point: Point) -> Estimate:

@@ -1,0 +1,186 @@
+"""Fits a PDE to readings, with or without its conditions.
+
+Where conditions are missing, a prior on the solved functions stands in for them. Over an area the
+equations cannot hold exactly, so they are made as firm as the pieces can bear, and the pieces are
+refined until the verdict passes. A single piece of rising degree is tried first: only there can the
+data choose the prior.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from engine.networks.batch import Networks
+from engine.networks.moments import by_field, sampled
+from engine.networks.outcome import Outcome
+from engine.strategy.appraisal import appraise, centred
+from engine.strategy.blend import Blend
+from engine.strategy.check import is_free
+from engine.strategy.job import Job, Refusal
+from engine.strategy.matching import descend, matched, smoothed
+from engine.strategy.noise import Noise
+from engine.strategy.refine import local_errors, refined, splittable
+from engine.strategy.resolution import Resolution
+from engine.strategy.starts import HELD, LEVELS, guessed
+from engine.training.objective import Point
+from engine.training.steps import Stepper
+from engine.verdict.covariance import degrees_of_freedom, draws
+from engine.verdict.coverage import uncovered
+from engine.verdict.error import misfit, relative_errors
+from engine.verdict.uniqueness import as_networks, loosest
+
+LEAST_FIRMNESS, MOST_FIRMNESS = 3.0, 3000.0
+# The equations may add this much to χ² before their own error starts to steer the fit.
+BEARABLE = 30.0
+# Numerical error may be this share of the statistical error.
+SHARE = 0.1
+# One piece gets at most this many weights, and this degree.
+WIDEST, HIGHEST = 2600, 40
+# A higher degree must cut the equations' residual by this factor, or pieces are split instead.
+WORTHWHILE = 2.0
+
+
+def fit_fields(job: Job, relax: bool) -> Outcome:
+    """With `relax`, each function's tolerance rises to a share of its statistical error."""
+    resolution = Resolution(job.model, {2: 12, 3: 7}.get(job.axes, 4))
+    blend = Blend(job, resolution, resolution.mesh(), Noise.first(job.model)).thinned()
+    point = _begun(blend)
+    fitted, residual = 0.0, np.inf
+    while True:
+        job.loop.status = (
+            f"fitting on {len(blend.mesh)} piece(s) of degree {blend.resolution.degree}"
+        )
+        point = _firmed(blend, point, fitted)
+        job.offer(point.networks)
+        errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
+        errors *= splittable(job, blend.mesh)
+        if blend.firmness > LEAST_FIRMNESS or errors.max() < 3 * job.tolerance:
+            whole = blend.copy(job=job)
+            outcome, fitted = _judged(whole, point.networks, relax)
+            if outcome is not None:
+                return outcome
+        wider = blend.resolution.raised(errors.max(axis=0) > 0.03 * errors.max())
+        width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
+        gaining = errors.max() * WORTHWHILE < residual or blend.firmness > LEAST_FIRMNESS
+        if len(blend.mesh) == 1 and gaining and width <= WIDEST and wider.degree <= HIGHEST:
+            blend.resolution, residual = wider, errors.max()
+        else:
+            if len(blend.mesh) == 1 and job.axes < 4:
+                blend.resolution, errors = resolution, np.ones_like(errors)
+                blend.priors |= {
+                    g: None for g in blend.priors if job.scope.leader(g).role != "inferred"
+                }
+            blend.mesh, blend.resolution = refined(job, blend.mesh, blend.resolution, errors, 0.0)
+        point = blend.at(point.networks)
+
+
+def _begun(blend: Blend) -> Point:
+    job = blend.job
+    for level in LEVELS:
+        networks = smoothed(blend, guessed(job, blend.resolution, blend.mesh, level)).networks
+        job.offer(networks)
+        if not (fault := blend.at(networks).fault()):
+            break
+    else:
+        raise Refusal(
+            "diverged", f"{fault}. Give a start with parameters={{u: Unknown(guess=...)}}."
+        )
+    if _lacks_conditions(blend, networks):
+        blend.priors |= {job.scope.slots[index][0]: None for index in job.scope.having("solved")}
+    point = matched(blend, networks)
+    for firmness in (0.3, LEAST_FIRMNESS):
+        blend.firmness = firmness
+        point = descend(blend, blend.weighed(point), 10)
+    return point
+
+
+def _lacks_conditions(blend: Blend, networks: Networks) -> bool:
+    """Whether the solution would be free even if all that is to be inferred were known."""
+    job = blend.job
+    known = np.array([1.0 * (field.role in ("constant", "inferred")) for field in job.scope.fields])
+    networks = matched(blend, networks).networks
+    if uncovered(job.model, networks, None):
+        return True
+    richer = blend.copy(resolution=blend.resolution.richer)
+    point = richer.at(networks, ("equation", "condition"))
+    for part in point.objective.parts:
+        part.strength = 1.0
+        part.reweigh()
+    point.objective.priors.clear()
+    point = point.reweighed()
+    factor = point.factor(HELD * point.column_norms * point.by_weight(known))
+    return is_free(job, loosest(point, factor, richer.scales.typical, job.rng))
+
+
+def _strain(point: Point) -> float:
+    """What the firm terms add to χ²."""
+    pairs = zip(point.objective.parts, point.residuals)
+    return sum(float((r**2).sum()) for part, r in pairs if part.kind != "data" and not part.soft)
+
+
+def _firmed(blend: Blend, point: Point, fitted: float) -> Point:
+    """Noise, priors and fit, at the greatest firmness that these pieces bear."""
+    point = descend(blend, point, 10)
+    blend.noise.estimate(point, fitted)
+    point = blend.weighed(point)
+    while blend.firmness < MOST_FIRMNESS:
+        strain, blend.firmness = _strain(point), 10 * blend.firmness
+        trial = descend(blend, blend.weighed(point), 10 if strain < 30 * BEARABLE else 1)
+        if _strain(trial) > max(strain, BEARABLE):
+            blend.firmness /= 10
+            break
+        point = trial
+    blend.choose_priors(blend.copy(firmness=min(blend.firmness, 300)).weighed(point))
+    point = descend(blend, blend.weighed(point), 10)
+    blend.noise.estimate(point, fitted)
+    return blend.weighed(point)
+
+
+def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | None, float]:
+    """The outcome if the verdict passes, and the degrees of freedom that the fit spends."""
+    job, point = blend.job, blend.at(networks)
+    damping, free = blend.anchored(point)
+    # A weight that no term sees stays put by itself, and needs no anchor in the richer network.
+    entangled = bool(
+        ((free / blend.units(point)[:, None])[point.column_norms != 1].abs() > 1e-3).any()
+    )
+    stepper = Stepper(restraint=damping)
+    for _ in range(6):
+        before, point = point, point.moved(stepper(point))
+        job.loop.record(point)
+        if stepper.gain < SHARE**2:
+            break
+    assert stepper.factor is not None
+    noise = draws(stepper.factor, job.rng)
+    fitted = degrees_of_freedom(before, noise)
+    del before, stepper
+    point = centred(point, free, blend.units(point))
+    richer = blend.copy(resolution=blend.resolution.richer, firmness=3 * blend.firmness)
+    rich = richer.at(point.networks)
+    implied, stepper = (
+        richer.implied(rich),
+        Stepper(restraint=richer.anchored(rich, entangled)[0]),
+    )
+    rich = rich.moved(stepper(rich))
+    errors = relative_errors(point.networks, rich.networks, job.scope, implied, job.tolerance)
+    left = misfit(rich).error
+    del rich, stepper
+    samples = [
+        [sampled(n, job.scope, g) for g, n in enumerate(as_networks(point, d))] for d in noise.T
+    ]
+    spread = np.sqrt(
+        sum(by_field(job.scope, (shares @ v**2 for v, shares in own)) for own in samples)
+    )
+    names = np.array([field.name for field in job.scope.fields])
+    allowed = {
+        name: max(job.tolerance, relax * SHARE * np.hypot.reduce(spread[names == name]) / size)
+        for name, (_, size) in errors.items()
+    }
+    worst = max(error for error, _ in errors.values())
+    outcome = replace(
+        job.offer(point.networks, max(worst, left)), tolerance=float(max(allowed.values()))
+    )
+    if left > max(allowed.values()) or any(errors[name][0] > allowed[name] for name in errors):
+        return None, fitted
+    blend.noise.estimate(point, fitted)
+    return appraise(blend, point, outcome, fitted, bool(free.numel())), fitted

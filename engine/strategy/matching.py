@@ -1,0 +1,93 @@
+"""The first steps of any fit: follow the readings, then bring the constants into line with them."""
+
+import numpy as np
+from torch import Tensor
+
+from engine.networks.batch import Networks
+from engine.strategy.blend import Blend
+from engine.strategy.noise import data_parts
+from engine.strategy.starts import HELD, roughness
+from engine.training.objective import Point
+from engine.training.optimizers import gauss_newton, levenberg_marquardt
+from engine.training.steps import Stepper
+
+
+def observed(blend: Blend) -> np.ndarray:
+    """Which fields the readings show directly."""
+    scope, seen = blend.job.scope, np.zeros(len(blend.job.scope.fields))
+    for term in blend.job.model.of_kind("data"):
+        probes = [probe for probe in term.probes if scope.fields[probe.field].role != "constant"]
+        if len(term.probes) == 1 and probes and not any(probes[0].orders):
+            seen[probes[0].field] = 1
+    return seen
+
+
+def all_observed(blend: Blend) -> bool:
+    return bool(observed(blend)[blend.job.scope.having("solved")].all())
+
+
+def smoothed(blend: Blend, networks: Networks) -> Point:
+    """The smoothest functions that follow the readings about as closely as their noise allows."""
+    job = blend.job
+    point = blend.at(networks, ("condition", "data"))
+    for part in point.objective.parts:  # a condition with an unknown in it says nothing yet
+        roles = [{job.scope.fields[p.field].role for p in term.probes} for term in part.terms]
+        part.emphasis = part.emphasis * [
+            part.kind == "data" or "constant" not in own for own in roles
+        ]
+        part.reweigh()
+    point = point.reweighed()
+    if not np.isfinite(point.loss):
+        return point
+    fixed = [f.role == "constant" or k in job.model.guesses for k, f in enumerate(job.scope.fields)]
+    held = HELD * point.column_norms * point.by_weight(1.0 * np.array(fixed))
+    sizes = blend.scales.typical.copy()
+    for term in job.model.of_kind("data"):
+        for probe in term.probes:
+            if observed(blend)[probe.field]:
+                sizes[probe.field] = blend.noise.glances[term.name].spread
+    damping = roughness(point, 2.0) / point.by_weight(sizes)
+    best = point
+    for share in 10.0 ** -np.arange(1.5, 6.5, 0.75):
+        trial = point.moved(Stepper()(point, held + share * blend.strength * damping))
+        best = trial if np.isfinite(trial.loss) else best
+        scores = [
+            (misfits / part.sizes[..., 0])[part.batch.used]
+            for part, _, misfits in data_parts(trial)
+        ]
+        if max(np.median(abs(own)) for own in scores) < 0.6:
+            break
+    return best
+
+
+def matched(blend: Blend, networks: Networks) -> Point:
+    """With the observed functions held, fit the constants and the hidden ones to the equations."""
+    point = blend.at(networks)
+    held = point.by_weight(observed(blend))
+    for _ in range(3):
+        point, before = descend(blend, point, 15, held), point
+        if not point.loss < before.loss / 10:
+            break
+        point = blend.weighed(point)
+    return point
+
+
+def descend(blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0) -> Point:
+    """Gauss-Newton while it makes good progress; Levenberg-Marquardt where it does not."""
+    if not np.isfinite(point.loss):
+        return point
+    damping = blend.restraint(point) + HELD * point.column_norms * held
+    stepper = Stepper(reach=0.9, restraint=damping)
+    for trial in blend.job.loop.run(gauss_newton(point, stepper), steps):
+        before, point = point, trial
+        if stepper.last is not None and stepper.gain < 0.02 * before.loss:
+            return point
+        if stepper.last is None and point.loss > 0.7 * before.loss:
+            break
+    for trial in blend.job.loop.run(
+        levenberg_marquardt(point, stepper, 1e-2 / max(blend.firmness, 1)), 2 * steps
+    ):
+        before, point = point, trial
+        if point.loss > 0.995 * before.loss:
+            break
+    return point
