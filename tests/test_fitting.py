@@ -138,6 +138,69 @@ def test_observed_expression(observed, model):
     assert solution.fit[observed].count == 40
 
 
+@pytest.mark.parametrize("bounds", [POSITIVE, (None, None)], ids=["positive", "unbounded"])
+def test_logistic_growth_with_no_guesses(bounds):
+    def model(p):
+        return p[1] / (1 + (p[1] / p[2] - 1) * np.exp(-p[0] * 60 * TIMES))
+
+    readings = model([0.25, 1e6, 1e3]) + noise(1e4)
+    parameters = {k: Unknown(bounds=bounds), q: Unknown(bounds=bounds)}
+    data = Data({"t": 60 * TIMES, "u": readings}, sigma=1e4)
+    solution = solve(ivp(u.diff(t) - k * u * (1 - u / q), 60, parameters=parameters, data=data))
+    expected = best_fit(lambda p: (model(p) - readings) / 1e4, [0.25, 1e6, 1e3])
+    assert_estimates(solution, [k, q], *expected)
+
+
+def test_rates_far_apart():
+    times = np.geomspace(1e-6, 1, 40)
+
+    def model(p):
+        return p[0] / (p[0] - p[1]) * (np.exp(-p[1] * times) - np.exp(-p[0] * times))
+
+    readings = model([1e4, 2]) + noise(0.005)
+    equations = [a.diff(t) + k * a, b.diff(t) - k * a + q * b]
+    parameters = {k: Unknown(bounds=POSITIVE), q: Unknown(bounds=POSITIVE)}
+    data = Data({"t": times, "b": readings}, sigma=0.005)
+    solution = solve(ivp(equations, 1, a - 1, b, parameters=parameters, data=data))
+    expected = best_fit(lambda p: (model(p) - readings) / 0.005, [1e4, 2])
+    assert_estimates(solution, [k, q], *expected)
+
+
+def thrown(p):
+    """The speed under gravity and quadratic drag, from 1 upward."""
+    root = np.sqrt(p[0])
+    phase = np.arctan(root) - 2 * root * TIMES
+    return np.where(phase > 0, np.tan(phase), np.tanh(phase)) / root
+
+
+@pytest.mark.parametrize(
+    ("rate", "model"),
+    [
+        (-2 - 2 * k * u * abs(u), thrown),
+        (sp.Max(0, t - k), lambda p: 1 + np.maximum(TIMES - p[0], 0) ** 2 / 2),
+        (k * sp.Heaviside(t - 0.3), lambda p: 1 + p[0] * np.maximum(TIMES - 0.3, 0)),
+        (k * sp.DiracDelta(t - 0.3), lambda p: 1 + p[0] * (TIMES > 0.3)),
+    ],
+    ids=["quadratic drag", "start of a ramp", "height of a step", "size of a kick"],
+)
+def test_model_that_is_not_smooth(rate, model):
+    readings = model([0.4]) + noise(0.002)
+    data = Data({"t": TIMES, "u": readings}, sigma=0.002)
+    solution = solve(ivp(u.diff(t) - rate, 1, u - 1, parameters={k: Unknown(0.5)}, data=data))
+    assert_estimates(solution, [k], *best_fit(lambda p: (model(p) - readings) / 0.002, [0.4]))
+
+
+@pytest.mark.parametrize("weight", [1, 1e4])
+def test_equation_with_a_fixed_weight_is_approximate_physics(weight):
+    strict = decay(Data({"t": TIMES, "u": DECAYED}, sigma=0.05))
+    loose = strict.replace(equations=strict.equations[0].replace(weight=weight))
+    exact, approximate = solve(strict), solve(loose, max_seconds=5)
+    assert approximate.parameters[k].std > exact.parameters[k].std
+    assert approximate.parameters[k].value == pytest.approx(
+        2, abs=3 * approximate.parameters[k].std
+    )
+
+
 def test_correlations_and_bands():
     solution = solve(decay(Data({"t": TIMES, "u": DECAYED}, sigma=0.05)))
     (rate, start), covariance = best_fit(lambda p: (decayed(p) - DECAYED) / 0.05, [2, 3])

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from scipy.integrate import solve_bvp, solve_ivp
+from scipy.special import xlogy
 from support import U, a, at, b, bvp, c, check, grid, ivp, relative_error, s, solve, t, u, w, x
 from sympy import Abs, DiracDelta, Eq, Heaviside, Integral, Piecewise, cos, exp, pi, sin, sqrt
 
@@ -47,6 +48,16 @@ SMOOTH = {
         {u: exp(-t)},
     ),
     "complex": (ivp(sp.I * du - 3 * u, 5, u - 1), {u: exp(-3 * sp.I * t)}),
+    "imaginary start": (ivp(du + u, 1, u - sp.I), {u: sp.I * exp(-t)}),
+    "outgoing wave": (bvp(ddw + 25 * w, [w - 1], [dw - 5 * sp.I * w]), {w: exp(5 * sp.I * x)}),
+    "leading coefficient of zero": (
+        ivp(k * ddu + du + u, 1, u - 1, parameters={k: 0}),
+        {u: exp(-t)},
+    ),
+    "bounds pick the branch": (
+        ivp(du**2 - 1, 1, u, parameters={u: Unknown(guess=-t, bounds=(None, 0))}),
+        {u: -t},
+    ),
     "algebraic unknown": (Problem([a.diff(t) - b, a - sin(t)], {t: (0, 20)}), {b: cos(t)}),
 }
 SCALES = {
@@ -90,6 +101,7 @@ SINGULAR = {
         bvp(((1 - x**2) * dw).diff(x) + 12 * w, [], [w - 1], (-1, 1)),
         {w: sp.legendre(3, x)},
     ),
+    "logarithm at the start": (ivp(du - sp.log(t), 1, u), {u: lambda t: xlogy(t, t) - t}),
     "tank until empty": (ivp(du + sqrt(u), 2, u - 1), {u: (1 - t / 2) ** 2}),
     "tank past empty": (
         ivp(du + sqrt(sp.Max(u, 0)), 3, u - 1),
@@ -131,6 +143,14 @@ ROUGH = {
 NONLOCAL = {
     "fredholm": (Problem(w - x - Integral(x * s * U(s), (s, 0, 1)), {x: (0, 1)}), {w: 1.5 * x}),
     "convolution": (ivp(du + Integral(U(t - s), (s, 0, t)), 10, u - 1), {u: cos(t)}),
+    "kernel with a kink": (
+        Problem(w + Integral(Abs(x - s) * U(s), (s, 0, 1)) - x**2 + x - 1.5, {x: (0, 1)}),
+        {w: 1},
+    ),
+    "oscillating kernel": (
+        ivp(du - Integral(cos(500 * s * t), (s, 0, 1)), 1, u),
+        {u: sp.Si(500 * t) / 500},
+    ),
     "pantograph": (ivp(du - U(t / 2) ** 2, 3, u - 1), {u: exp(t)}),
     "periodic": (
         Problem(du + u - sin(t), {t: (0, 2 * pi)}, periodic=[t]),
@@ -163,6 +183,14 @@ VALUES = {
     "pulse train": (
         Problem(du - exp(-1e6 * sin(t) ** 2) * 1e3 / sqrt(pi), {t: (1, 20)}, conditions=at(1, u)),
         (u, {t: 20}, 6 * (1 + 2.5e-7)),
+    ),
+    "window in another function": (
+        ivp([a.diff(t) - 1, b.diff(t) - Piecewise((1, Abs(a - 63) < 0.005), (0, True))], 100, a, b),
+        (b, {t: 100}, 0.01),
+    ),
+    "pulse in another function": (
+        ivp([a.diff(t) - 1, b.diff(t) - exp(-((100 * (a - 63)) ** 2))], 100, a, b),
+        (b, {t: 100}, np.sqrt(np.pi) / 100),
     ),
     "loads 1e-7 apart": (
         bvp(w.diff(x, 4) - DiracDelta(x - 0.5) - DiracDelta(x - 0.5000001), [w, ddw], [w, ddw]),

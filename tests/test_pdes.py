@@ -14,6 +14,7 @@ level = sp.Function("level")(t)
 SLAB, SQUARE, AROUND = {x: (0, 1), t: (0, 1)}, {x: (0, 1), y: (0, 1)}, {x: (-1, 1), y: (-1, 1)}
 RING = {x: (0, 2 * pi), t: (0, 1)}
 ENDS, EDGE = boundary(x), boundary(x, y)
+STEP = sp.Piecewise((1, x < 0.5), (4, True))
 SQUARED, HARMONIC = x**2 + y**2, exp(x) * sin(y)
 
 
@@ -70,6 +71,17 @@ CASES = {
             sp.I * u.diff(t) + u.diff(x, 2), RING, periodic=[x], conditions=at(0, u - cos(2 * x))
         ),
         {u: cos(2 * x) * exp(-4 * sp.I * t)},
+    ),
+    "imaginary start": manufactured(
+        lambda f: f.diff(t) - f.diff(x, 2), u, sp.I * sin(x) * exp(-t), SLAB, {t: 0}, ENDS
+    ),
+    "two materials": (
+        Problem(
+            sum(sp.Derivative(STEP * w.diff(axis), axis) for axis in (x, y)),
+            SQUARE,
+            conditions=[U(0, y), U(1, y) - 1, Condition(w.diff(y), at=boundary(y))],
+        ),
+        {w: sp.Piecewise((1.6 * x, x < 0.5), (0.6 + 0.4 * x, True))},
     ),
     "burgers": manufactured(
         lambda f: f.diff(t) + f * f.diff(x) - f.diff(x, 2) / 5,
@@ -130,13 +142,23 @@ CASES = {
 
 @pytest.mark.parametrize("name", CASES)
 def test_closed_form(name):
-    check(*CASES[name], 1e-6)
+    check(*CASES[name], 1e-6, max_seconds=10)
 
 
 def within(region):
     points = grid(AROUND)
     inside = sp.lambdify((x, y), region)(*points.values())
     return {axis: column[inside] for axis, column in points.items()}
+
+
+@pytest.mark.parametrize(
+    "region",
+    [x + y <= 0, (x <= 0) | (y <= 0), abs(x) + abs(y) <= 1],
+    ids=["triangle", "L", "diamond"],
+)
+def test_region_with_corners(region):
+    problem, truth = manufactured(laplacian, w, HARMONIC, AROUND, EDGE, region=region)
+    check(problem, truth, 1e-6, within(region))
 
 
 def test_disc_with_a_normal_derivative():
@@ -164,6 +186,12 @@ def test_double_integral_fixes_a_free_constant():
     check(Problem(laplacian(w - truth), SQUARE, conditions=conditions), {w: truth}, 1e-6)
 
 
+def test_short_pulse_of_heat_from_cold():
+    heating = u.diff(t) - u.diff(x, 2) - exp(-((1000 * (t - 0.6)) ** 2))
+    problem = Problem(heating, SLAB, conditions=[U(x, 0), Condition(u.diff(x), at=ENDS)])
+    assert solve(problem)(u, {x: 0.5, t: 1}) == pytest.approx(np.sqrt(np.pi) / 1000, rel=3e-4)
+
+
 def test_integral_along_one_coordinate():
     solution, times = solve(CASES["wave"][0], tolerance=1e-6), np.linspace(0, 1, 7)
     energy = Integral(u.diff(t) ** 2 + 4 * u.diff(x) ** 2, (x, 0, 1))
@@ -179,8 +207,18 @@ def test_integral_along_one_coordinate():
         Problem(
             laplacian(w) - cos(pi * x), SQUARE, conditions=Condition(normal_derivative(w), EDGE)
         ),
+        Problem(
+            laplacian(w),
+            SQUARE,
+            region=(x <= 0.3) | (x >= 0.7),
+            conditions=[
+                Condition(w - 1, at={x: 0}),
+                Condition(normal_derivative(w), at=Eq(x, 0.3) | Eq(x, 0.7) | Eq(x, 1)),
+                Condition(normal_derivative(w), at=boundary(y)),
+            ],
+        ),
     ],
-    ids=["one end", "initial velocity", "two sides", "only fluxes"],
+    ids=["one end", "initial velocity", "two sides", "only fluxes", "island"],
 )
 def test_missing_condition(problem):
     with pytest.raises(NotConverged, match="not unique") as caught:

@@ -141,6 +141,11 @@ REFUSED = {
     "infinite integral": (equation(ddu + Integral(exp(-s), (s, 0, oo))), "infinite spans"),
     "indefinite integral": (equation(ddu + Integral(u, t)), "both limits"),
     "singular kernel": (equation(ddu + Integral(U(s) / sqrt(t - s), (s, 0, t))), "Singular kernel"),
+    "kernel singular inside": (
+        equation(ddu + Integral(U(s) / sqrt(abs(t - s)), (s, 0, 1))),
+        "Singular kernel",
+    ),
+    "condition with no place": ({"conditions": [Eq(u, 1), Eq(du, 0)]}, "at="),
     "unsupported function": (equation(ddu + sp.zeta(t + 2)), "zeta is not supported"),
     "impulse at an end": (equation(ddu + DiracDelta(t)), "DiracDelta sits on an end"),
     "derivative of an impulse": (equation(ddu + DiracDelta(t - 0.5, 1)), "not its derivatives"),

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from manufactured import trial
-from support import U, at, bvp, check, ivp, oscillator, solve, t, u, w, x
+from support import U, a, at, b, bvp, check, ivp, oscillator, solve, t, u, w, x
 from sympy import cos, exp, pi, sin, sqrt, tan
 
-from engine import NotConverged, Problem
+from engine import NotConverged, Problem, Table
 
 du, ddu, dw, ddw = u.diff(t), u.diff(t, 2), w.diff(x), w.diff(x, 2)
 
@@ -23,6 +23,10 @@ REFUSED = {
     "null mode": (bvp(ddw + 400 * pi**2 * w, [w], [w]), "not-unique"),
     "free constant": (bvp(ddw - cos(pi * x), [dw], [dw]), "not-unique"),
     "one condition twice": (ivp(ddu + u, 1, u - 1, 2 * u - 2), "not-unique"),
+    "one equation twice": (
+        ivp([a.diff(t) + b.diff(t), 2 * a.diff(t) + 2 * b.diff(t)], 1, a, b - 1),
+        "not-unique",
+    ),
     "free periodic mode": (Problem(ddu + u, {t: (0, 2 * pi)}, periodic=[t]), "not-unique"),
     "contradiction": (ivp(du + u, 1, u - 1, u - 2), "stalled"),
     "slight contradiction": (
@@ -91,6 +95,13 @@ def test_nan_names_the_term_and_the_point():
     assert "t = 0.5" in str(failure)
 
 
+def test_leaving_a_table_is_named():
+    rate = Table({"x": [0, 2], "a": [0, 2]})
+    failure = refusal(ivp(du - a.func(u), 1, u - 1, parameters={a.func(x): rate}))
+    assert "Table" in str(failure)
+    assert "t = 0.693" in str(failure)
+
+
 def test_near_resonance_is_refused_unless_the_tolerance_allows_for_it():
     """One rounding of k moves the solution by 1e-7."""
     k = np.pi * (1 + 1e-9)
@@ -112,3 +123,8 @@ def test_no_wrong_answer_to_a_manufactured_problem(seed):
 
 def test_most_manufactured_problems_are_solved():
     assert sum(trial(seed).solved for seed in range(25)) >= 22
+
+
+@pytest.mark.parametrize("seed", [26, 120, 290])
+def test_coarse_solution_is_not_taken_for_a_contradiction(seed):
+    assert trial(seed).solved
