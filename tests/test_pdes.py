@@ -156,9 +156,10 @@ def within(region):
     [x + y <= 0, (x <= 0) | (y <= 0), abs(x) + abs(y) <= 1],
     ids=["triangle", "L", "diamond"],
 )
-def test_region_with_corners(region):
+@pytest.mark.parametrize("tolerance", [1e-4, 1e-6])
+def test_region_with_corners(region, tolerance):
     problem, truth = manufactured(laplacian, w, HARMONIC, AROUND, EDGE, region=region)
-    check(problem, truth, 1e-6, within(region))
+    check(problem, truth, tolerance, within(region))
 
 
 def test_disc_with_a_normal_derivative():

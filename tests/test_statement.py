@@ -168,7 +168,7 @@ REFUSED = {
 def test_refused(name):
     changes, message = REFUSED[name]
     with pytest.raises(ProblemError, match=message):
-        solve(oscillator(**changes))
+        solve(oscillator(**changes), max_seconds=2)
 
 
 @pytest.mark.parametrize(
