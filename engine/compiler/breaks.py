@@ -41,6 +41,14 @@ def switches(expression: sp.Basic) -> Iterator[sp.Expr]:
             yield sp.sin(sp.pi * node.args[0] / period, evaluate=False)
 
 
+def peaks(expression: sp.Basic) -> Iterator[sp.Expr]:
+    """Expressions at whose zeros this one may have a narrow peak, as g in exp(-g²) or sech(g)."""
+    for node in expression.atoms(sp.exp):
+        powers = (factor for factor in sp.Mul.make_args(node.exp) if factor.is_Pow)
+        yield from (power.base for power in powers if power.exp.is_even and power.exp > 0)
+    yield from (node.args[0] for node in expression.atoms(sp.sech))
+
+
 def find_cuts(expressions: Iterable[sp.Expr], scope: Scope, axis: int) -> np.ndarray:
     """Where pieces must end along an axis, its two ends included."""
     line = _Line(scope, axis)

@@ -47,6 +47,8 @@ class Lowering:
             return inner.xreplace({v: self(p, bound) for v, p in zip(own, node.point)})
         if isinstance(node, sp.Integral):
             return self._integral(node, bound)
+        if isinstance(node, sp.SingularityFunction):
+            return self(node.rewrite(sp.Heaviside), bound)
         if isinstance(node, sp.Sum):
             return self(_written_out(node), bound)
         if isinstance(node, normal_derivative):
@@ -123,10 +125,16 @@ def _refuse_singular_kernel(
 ) -> None:
     if inner.has(sp.DiracDelta):
         raise ProblemError(f"{node}: DiracDelta in an integral is not supported; use u(a) instead.")
-    poles = [p.base for p in inner.atoms(sp.Pow) if p.exp.is_negative and not p.exp.is_Integer]
-    for base in (*poles, *(logarithm.args[0] for logarithm in inner.atoms(sp.log))):
-        if any(base.xreplace({variable: end}) == 0 for end in ends):
+    powers = [power for power in inner.atoms(sp.Pow) if power.exp.is_negative]
+    bases = [p.base for p in powers if not p.exp.is_Integer] + [
+        n.args[0] for n in inner.atoms(sp.log)
+    ]
+    others = [s for s in inner.free_symbols if s != variable]
+    singular = [(base, end) for base in bases for end in ends]
+    singular += [(base, s) for base in {*bases, *(power.base for power in powers)} for s in others]
+    for base, place in singular:
+        if base.xreplace({variable: place}) == 0:
             raise ProblemError(
-                f"{node} is singular at a limit. Singular kernels, and with them fractional "
+                f"{node} is singular on its path. Singular kernels, and with them fractional "
                 "derivatives, are not supported; try a change of variable."
             )

@@ -118,7 +118,6 @@ class Model:
     cuts: list[np.ndarray]  # by axis: where pieces must end
     switches: tuple[sp.Expr, ...]  # of the solution; the equations are not smooth at their zeros
     guesses: dict[int, sp.Expr]
-    vanishing: set[int]  # the fields that are zero throughout
     exact: dict[str, tuple[sp.Expr, sp.Expr]]  # by function: the network's, and the closed form
 
     def of_kind(self, kind: str) -> list[Term]:

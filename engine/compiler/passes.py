@@ -15,7 +15,6 @@ from engine.compiler.model import Field, Model, Scope, Term
 from engine.compiler.names import bind_names
 from engine.compiler.nodes import Impulse, Part, Probe, column
 from engine.compiler.readings import data_terms
-from engine.compiler.zeros import vanishing
 from engine.errors import ProblemError
 from engine.statement.declarations import Condition
 from engine.statement.mathematics import name_of, residuals
@@ -41,7 +40,15 @@ def compile_problem(problem: Problem) -> Model:
     equations = [term for term in terms if term.kind == "equation"]
     orders = _orders(equations, scope)
     stated = [e for term in terms if term.kind != "data" for e in term.expressions]
-    switches = (s for term in equations for e in term.expressions for s in breaks.switches(e))
+    stated += [
+        sp.Heaviside(level, evaluate=False) for level in scope.region.levels
+    ]  # its straight edges
+    switches = (
+        s
+        for term in equations
+        for e in term.expressions
+        for s in (*breaks.switches(e), *breaks.peaks(e))
+    )
     model = Model(
         scope=scope,
         terms=tuple(terms),
@@ -51,7 +58,6 @@ def compile_problem(problem: Problem) -> Model:
         cuts=[breaks.find_cuts(stated, scope, axis) for axis in axes.values()],
         switches=tuple(s for s in dict.fromkeys(switches) if s.has(Probe) and not s.has(sp.I)),
         guesses=guesses,
-        vanishing=vanishing(terms, orders, scope, guesses.keys()),
         exact=exact,
     )
     posedness.check(model)
@@ -97,6 +103,15 @@ def _conditions(
         lowered, places = locate(condition, lowered, lower, scope, periodic)
         shapes = [s for p in places for s in (p.surface, p.where) if s is not None]
         axes = free_axes(lowered + shapes, scope)
+        if (
+            condition.at is None
+            and len(axes) == len(scope.coordinates)
+            and not scope.having("inferred")
+        ):
+            raise ProblemError(
+                f"The condition {condition.relation} does not say where it holds. Give the place, "
+                f"as in Condition(..., at={{{scope.coordinates[-1]}: 0}})."
+            )
         expressions = tuple(_real_parts(lowered, scope))
         yield Term(
             name,

@@ -1,8 +1,9 @@
 """The parts of a statement: conditions, unknowns and experiments."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, NamedTuple
 
+import numpy as np
 import sympy as sp
 from pydantic import BeforeValidator, Field, PositiveFloat, field_validator, model_validator
 from sympy.logic.boolalg import Boolean
@@ -102,7 +103,7 @@ class Unknown(Checked):
 
 
 def listed(items: Any) -> list[Any]:
-    return list(items) if isinstance(items, list | tuple) else [items]
+    return list(items) if isinstance(items, list | tuple | np.ndarray | Iterator) else [items]
 
 
 def _conditions(given: Any) -> tuple[Condition, ...]:

@@ -31,6 +31,8 @@ from engine.verdict.covariance import FREE, anchors, free_directions
 RESTRAINT = 1e-4
 # Rough steps look at no more readings of a series than this.
 THINNED = 4000
+# Above this firmness, a fit is past its search.
+SETTLED = 1000
 
 
 @dataclass
@@ -42,6 +44,7 @@ class Blend:
     #: The networks that have a prior, and the one chosen so far.
     priors: dict[int, Prior | None] = field(default_factory=dict)
     firmness: float = 1.0
+    soft_sizes: dict[str, np.ndarray] = field(default_factory=dict)
     # What the last call of `weighed` found:
     scales: Scales = field(init=False)
     strength: float = field(init=False)
@@ -101,6 +104,12 @@ class Blend:
             elif part.kind != "data":
                 part.strength = self.firmness * self.strength / np.sqrt(len(self.mesh))
         point, self.scales = scaled(job, point)
+        for part in (part for part in objective.parts if part.soft and self.firmness > SETTLED):
+            # From here on a fixed weight must mean the same on every mesh.
+            part.sizes = self.soft_sizes.setdefault(
+                part.terms[0].name, part.sizes.mean(axis=0, keepdims=True)
+            )
+            part.reweigh()
         for group in self.priors:
             network = point.networks[group]
             assert isinstance(network, Pieces)

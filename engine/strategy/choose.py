@@ -1,6 +1,5 @@
 """Picks the strategy that the problem's structure allows, and turns a failure into an outcome."""
 
-from engine.compiler.zeros import branching
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.settings import Settings
@@ -14,6 +13,7 @@ from engine.strategy.resolution import Resolution
 from engine.strategy.starts import guessed
 from engine.training.loop import OutOfTime
 from engine.verdict.coverage import uncovered
+from engine.verdict.uniqueness import branching
 
 
 def run(job: Job, settings: Settings) -> Outcome:
@@ -36,12 +36,12 @@ def run(job: Job, settings: Settings) -> Outcome:
 
 
 def forward(job: Job) -> Outcome:
-    if (loose := branching(job.model)).any():
-        job.refuse_freedom(loose)
     begin = origin(job.model)
     if job.axes > 1 and job.collocation.linear:
         _refuse_gaps(job, _placeholder(job), begin)
     outcome = march(job, begin) if begin else couple(job)
+    if (loose := branching(job.model, outcome.networks)).any():
+        job.refuse_freedom(loose)
     if job.axes > 1 and not job.collocation.linear:
         _refuse_gaps(job, outcome.networks, begin)
     return outcome

@@ -90,7 +90,7 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
         due = job.axes > 1 and (rounds == 1 or weights > 3 * judged)
         if (errors.max() <= accuracy and not len(crossings)) or due:
             checked = correct(job, networks, mesh, resolution)
-            outcome = _verdict(job, settled, checked)
+            outcome = _verdict(job, settled, checked, errors.max())
             searches, judged = searches + 1, max(judged, weights)
             hidden = _hidden_freedom(job, checked, mesh, resolution)
             if hidden.max() > 1 and searches <= FREEDOM_ROUNDS:
@@ -145,7 +145,7 @@ def _settled(
     )
 
 
-def _verdict(job: Job, settled: Settled, checked: Checked) -> Outcome:
+def _verdict(job: Job, settled: Settled, checked: Checked, coarseness: float) -> Outcome:
     networks = settled.point.networks
     assert checked.loosest is not None
     if is_free(job, checked.loosest):
@@ -161,7 +161,7 @@ def _verdict(job: Job, settled: Settled, checked: Checked) -> Outcome:
     ).error
     left = misfit(corrected)
     outcome = job.offer(networks, max(error, left.error))
-    if job.axes == 1 and left.error > max(error, job.tolerance, 1e-11):
+    if job.axes == 1 and left.error > max(error, job.tolerance, 1e3 * coarseness, 1e-11):
         job.refuse_misfit(left)
     return outcome
 

@@ -50,7 +50,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         job.loop.status = (
             f"fitting on {len(blend.mesh)} piece(s) of degree {blend.resolution.degree}"
         )
-        point = _firmed(blend, point, fitted)
+        before, (point, residual) = residual, _firmed(blend, point, fitted)
         job.offer(point.networks)
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
@@ -61,9 +61,9 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
                 return outcome
         wider = blend.resolution.raised(errors.max(axis=0) > 0.03 * errors.max())
         width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
-        gaining = errors.max() * WORTHWHILE < residual or blend.firmness > LEAST_FIRMNESS
+        gaining = residual * WORTHWHILE < before or blend.firmness > LEAST_FIRMNESS
         if len(blend.mesh) == 1 and gaining and width <= WIDEST and wider.degree <= HIGHEST:
-            blend.resolution, residual = wider, errors.max()
+            blend.resolution = wider
         else:
             if len(blend.mesh) == 1 and job.axes < 4:
                 blend.resolution, errors = resolution, np.ones_like(errors)
@@ -118,14 +118,18 @@ def _strain(point: Point) -> float:
     return sum(float((r**2).sum()) for part, r in pairs if part.kind != "data" and not part.soft)
 
 
-def _firmed(blend: Blend, point: Point, fitted: float) -> Point:
-    """Noise, priors and fit, at the greatest firmness that these pieces bear."""
+def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
+    """Noise, priors and fit, at the greatest firmness that these pieces bear.
+
+    Also the equations' residual at the firmness that they did not bear: the pieces' own error.
+    """
     point = descend(blend, point, 10)
     blend.noise.estimate(point, fitted)
-    point = blend.weighed(point)
+    point, residual = blend.weighed(point), 0.0
     while blend.firmness < MOST_FIRMNESS:
         strain, blend.firmness = _strain(point), 10 * blend.firmness
         trial = descend(blend, blend.weighed(point), 10 if strain < 30 * BEARABLE else 1)
+        residual = np.sqrt(_strain(trial)) / (blend.firmness * blend.strength)
         if _strain(trial) > max(strain, BEARABLE):
             blend.firmness /= 10
             break
@@ -133,7 +137,7 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> Point:
     blend.choose_priors(blend.copy(firmness=min(blend.firmness, 300)).weighed(point))
     point = descend(blend, blend.weighed(point), 10)
     blend.noise.estimate(point, fitted)
-    return blend.weighed(point)
+    return blend.weighed(point), residual
 
 
 def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | None, float]:

@@ -11,6 +11,7 @@ from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.strategy.appraisal import appraise, spread_of
 from engine.strategy.blend import Blend
+from engine.strategy.events import Events
 from engine.strategy.job import Job, Refusal
 from engine.strategy.noise import Noise
 from engine.strategy.refine import FINEST, local_errors, refined, splittable, yardsticks
@@ -39,6 +40,7 @@ def fit(job: Job) -> Outcome:
     accuracy = max(job.tolerance / 20, FINEST)
     networks = _resolved(best.blend, best.networks, accuracy)
     blend = best.blend.copy(job=job, firmness=FINAL_FIRMNESS)
+    history: list[float] = []
     while True:
         point, fitted, free = _polished(blend, networks)
         networks = point.networks
@@ -58,16 +60,19 @@ def fit(job: Job) -> Outcome:
             job.refuse_misfit(left)
         if outcome.error <= job.tolerance:
             return appraise(blend, point, outcome, fitted, free)
-        if accuracy <= FINEST or errors.max() <= FINEST:
+        history.append(outcome.error)
+        if errors.max() <= FINEST or (
+            len(history) > 4 and min(history[-4:]) > min(history[:-4]) / 2
+        ):
             job.best = appraise(blend, point, outcome, fitted, free)
             raise Refusal(
                 "sensitive",
-                f"Rounding keeps {estimate.culprit} from reaching the tolerance: the fit hardly "
+                f"Finer pieces do not bring {estimate.culprit} to the tolerance: the fit hardly "
                 "depends on it, or has no best value. Loosen the tolerance, bound it, or fix it.",
             )
         tighter = max(job.tolerance / outcome.error / 10, 1e-3)
         accuracy = max(min(accuracy, errors.max()) * tighter, FINEST)
-        blend.mesh = refined(job, blend.mesh, resolution, errors, accuracy)[0]
+        _refine(blend, networks, errors, accuracy)
 
 
 def _errors(blend: Blend, point: Point, accuracy: float) -> np.ndarray:
@@ -76,13 +81,19 @@ def _errors(blend: Blend, point: Point, accuracy: float) -> np.ndarray:
     return local_errors(job, point, mesh, blend.resolution, scales) * splittable(job, mesh)
 
 
+def _refine(blend: Blend, networks: Networks, errors: np.ndarray, accuracy: float) -> None:
+    events = Events(blend.job)(networks, blend.mesh)
+    finer = refined(blend.job, blend.mesh, blend.resolution, errors, accuracy)[0]
+    blend.mesh = Mesh.grid([np.union1d(finer.edges[0], events)])
+
+
 def _resolved(blend: Blend, networks: Networks, accuracy: float) -> Networks:
     """Pieces that resolve the rough fit resolve the final one, and are found far more cheaply."""
     point = blend.at(networks)
     for _ in range(30):
         if (errors := _errors(blend, point, accuracy)).max() <= accuracy:
             break
-        blend.mesh = refined(blend.job, blend.mesh, blend.resolution, errors, accuracy)[0]
+        _refine(blend, point.networks, errors, accuracy)
         point = blend.copy(firmness=FINAL_FIRMNESS).at(point.networks)
         point = point.moved(Stepper(reach=0.9, restraint=100 * blend.restraint(point))(point))
         blend.job.loop.record(point)

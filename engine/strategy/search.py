@@ -44,7 +44,7 @@ def search(blend: Blend) -> Candidate:
         job.loop.status = f"searching for the best fit, start {number + 1}"
         own = blend.copy()
         try:
-            point = matched(own, start) if matching else own.at(start)
+            point = matched(own, start, number % 4 < 2) if matching else own.at(start)
             fault = fault or point.fault()
             if np.isfinite(point.loss):
                 found.append(_firmed(own, point, first))

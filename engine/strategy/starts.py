@@ -71,8 +71,6 @@ def roughness(point: Point, power: float = 3.0) -> Tensor:
 def _level(job: Job, index: int, level: float) -> float:
     field = job.scope.fields[index]
     low, high = field.bounds
-    if index in job.model.vanishing:
-        return 0.0
     if field.role in ("inferred", "flux"):  # an inferred function's bounds are built into it
         return level if field.role == "inferred" and field.bounds == (-np.inf, np.inf) else 0.0
     level = 1.0 if field.role == "constant" else level

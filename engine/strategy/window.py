@@ -253,7 +253,7 @@ class Leg:
                 job.offer(networks)
                 job.refuse_freedom(checked.loosest.sizes)
             left = (found := misfit(checked.corrected)).error
-            if job.axes == 1 and left > max(job.tolerance, 1e-6):
+            if job.axes == 1 and left > max(job.tolerance, 1e3 * self.accuracy, 1e-6):
                 job.refuse_misfit(found)
         low, high = extremes(networks, job.scope)
         low, high = np.minimum(low, self.low), np.maximum(high, self.high)

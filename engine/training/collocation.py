@@ -85,11 +85,13 @@ class Collocation:
     def _load(self, expression: sp.Expr) -> float:
         scope = self.model.scope
         known = [a for a in sp.Add.make_args(expression) if not a.has(Probe, sp.Integral, sp.Dummy)]
-        if len(known) < 2:
+        if not known:
             return 0.0
-        diagonal = np.linspace(*scope.region.box.T, 17).T
-        sizes = np.abs(Program(known, scope).numbers(dict(zip(scope.coordinates, diagonal))))
-        return float(np.median(np.nan_to_num(sizes.sum(axis=0), posinf=0)))
+        lines = [np.union1d(cuts, np.linspace(*cuts[[0, -1]], 17)) for cuts in self.model.cuts]
+        count = max(map(len, lines))
+        columns = {c: np.resize(line, count) for c, line in zip(scope.coordinates, lines)}
+        sizes = np.abs(Program(known, scope).numbers(columns)).sum(axis=0)
+        return float(sizes[np.isfinite(sizes)].max(initial=0))
 
     def _part(self, bundle: _Bundle, networks: Networks, found: Sample, sites: Sites) -> Part:
         sites.columns = {**dict(zip(self.model.scope.coordinates, found.points.T)), **sites.columns}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from engine.compiler.model import Model, Term
+from engine.compiler.nodes import Lookup
 from engine.networks.base import Network, host, placed
 from engine.networks.batch import Batch, Networks, State
 from engine.networks.pieces import Pieces
@@ -30,7 +31,7 @@ class Part:
     cells: np.ndarray  # [site]: the cell of the objective's mesh that it stands for
     shares: np.ndarray  # [block, point]: summing to 1 in each cell; 1 for a reading; 0 if padding
     emphasis: np.ndarray  # [row]: the square root of the term's weight
-    loads: np.ndarray  # [row]: the usual size of its known addends, where several may cancel
+    loads: np.ndarray  # [row]: the largest size of its known addends, anywhere
     sizes: np.ndarray = field(default_factory=lambda: np.ones((1, 1, 1)))
     strength: np.ndarray | float = 1.0  # on top of the weight: how hard a constraint holds
     soft: bool = False  # whether it may give way to readings
@@ -225,7 +226,10 @@ class Point:
             for site, row in np.argwhere(~np.isfinite(values))[:1]:
                 place = self.objective.model.region.describe(part.points[site])
                 what = "NaN" if np.isnan(values[site, row]) else "infinite"
-                return f"{part.terms[row].name} is {what} at {place}"
+                term, tables = part.terms[row], self.objective.model.scope.tables
+                used = {tables[n.args[0]].name for e in term.expressions for n in e.atoms(Lookup)}
+                hint = "".join(f", perhaps beyond the range of the Table for {n}" for n in used)
+                return f"{term.name} is {what} at {place}{hint}"
         return None
 
     def within(self, pieces: np.ndarray) -> tuple[int, Tensor]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from engine.networks.base import host, placed
 from engine.training.factor import Factor
 from engine.training.objective import Point
+from engine.training.zeros import without_rounding
 
 
 @dataclass
@@ -18,6 +19,8 @@ class Stepper:
     quick: bool = False
     #: The share of the way to a bound that one step may go.
     reach: float = 1.0
+    #: Whether zero counts as a bound for a constant that is not yet there.
+    keep_signs: bool = False
     #: Added to the damping of each weight.
     restraint: Tensor | float = 0.0
     #: By how much the last step was expected to lower the sum of squares.
@@ -30,7 +33,9 @@ class Stepper:
         widths = point.objective.widths
         if self.quick and len(widths) == 1 and len(point.vector) == widths[0]:
             self.gain = point.loss
-            self.last = self.allowed(point, torch.linalg.solve_ex(point.dense(), -point.vector)[0])
+            self.last = without_rounding(
+                point, torch.linalg.solve_ex(point.dense(), -point.vector)[0]
+            )
             return self.last
         self.factor = None  # frees the last one first
         self.factor = factor = point.factor(damping + self.restraint)
@@ -40,7 +45,7 @@ class Stepper:
             corner = factor.corner(len(low))
             right[own] = corner @ _bounded(corner, right[own], low, high)
         self.gain = float(-right @ (2 * factor.reduced + right))
-        self.last = self.allowed(point, factor.solve(right[:, None])[:, 0])
+        self.last = self.allowed(point, without_rounding(point, factor.solve(right[:, None])[:, 0]))
         return self.last
 
     def negligible(self, point: Point, trial: Point) -> bool:
@@ -48,10 +53,7 @@ class Stepper:
         return max(self.gain, trial.loss - point.loss) <= 1e-10 * point.loss + 1e-29
 
     def allowed(self, point: Point, step: Tensor) -> Tensor:
-        """The step, with constants stopped at their bounds and vanishing fields left at zero."""
-        if zeros := point.objective.model.vanishing:
-            fields = range(len(point.objective.model.scope.fields))
-            step = step * point.by_weight(np.array([1.0 * (k not in zeros) for k in fields]))
+        """The step, with constants stopped at their bounds."""
         if (room := self._room(point)) is not None:
             own, low, high = room
             step = step.clone()
@@ -64,9 +66,13 @@ class Stepper:
         if (group := objective.constants) is None:
             return None
         bounds = np.array([scope.fields[index].bounds for index in scope.groups[group]])
+        values = host(point.networks[group].weights).ravel()
+        if self.keep_signs:
+            bounds[values > 0, 0] = bounds[values > 0, 0].clip(min=0)
+            bounds[values < 0, 1] = bounds[values < 0, 1].clip(max=0)
         if not np.isfinite(bounds).any():
             return None
-        low, high = self.reach * (bounds.T - host(point.networks[group].weights).ravel())
+        low, high = self.reach * (bounds.T - values)
         start = sum(objective.lengths[:group])
         return slice(start, start + len(bounds)), np.minimum(low, 0), np.maximum(high, 0)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.networks.base import host
 from engine.training.objective import Point
+from engine.training.zeros import zero_fields
 
 
 def growth_rate(point: Point, direction: float) -> float:
@@ -24,9 +25,8 @@ def growth_rate(point: Point, direction: float) -> float:
                 table[:, plan.rows[own], plan.fields[own], tap.orders[:, 0]] = slopes[:, own]
             rows.append(table)
     table = np.concatenate(rows, axis=1)
-    table[:, :, list(model.vanishing)] *= (
-        np.arange(table.shape[3]) == orders[list(model.vanishing), None]
-    )
+    still = zero_fields(point)  # nothing grows from exactly nothing
+    table[:, :, still] *= np.arange(table.shape[3]) == orders[still, None]
     fields, lower = np.nonzero(np.arange(table.shape[3]) < orders[:, None])
     try:
         highest = -np.linalg.solve(

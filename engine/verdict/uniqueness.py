@@ -6,8 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from engine.compiler.model import Model
+from engine.compiler.nodes import Probe
+from engine.compiler.program import Program
 from engine.networks.base import Network, placed
-from engine.networks.moments import by_field, sampled
+from engine.networks.batch import Networks
+from engine.networks.moments import by_field, extremes, sampled
 from engine.networks.pieces import Pieces
 from engine.training.factor import Factor
 from engine.training.objective import Point
@@ -43,3 +47,21 @@ def loosest(point: Point, factor: Factor, scales: np.ndarray, rng: np.random.Gen
     samples = (sampled(network, scope, group) for group, network in enumerate(networks))
     sizes = by_field(scope, (np.sqrt(shares @ values**2) for values, shares in samples)) / scales
     return Loosest(float(np.nan_to_num(sizes.max(), nan=np.inf)), networks, sizes)
+
+
+def branching(model: Model, networks: Networks) -> np.ndarray:
+    """Which fields are zero but could also leave it, as with u′ = √u: their slope is infinite."""
+    scope = model.scope
+    zero = ~extremes(networks, scope).any(axis=0)
+    found = np.zeros(len(zero))
+    if zero.any():
+        program = Program(
+            [e for term in model.of_kind("equation") for e in term.expressions], scope
+        )
+        still = [isinstance(item, Probe) and zero[item.field] for item in program.inputs]
+        columns = {item: 0.0 if own else np.e for item, own in zip(program.inputs, still)}
+        columns |= dict(zip(scope.coordinates, scope.region.box @ [1 / np.e, 1 - 1 / np.e]))
+        for (_, k), slope in zip(program.pattern, program.numbers(columns, slopes=True)):
+            if still[k] and np.isinf(slope):
+                found[program.inputs[k].field] = 1
+    return found
