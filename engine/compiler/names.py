@@ -47,16 +47,16 @@ def _region(problem: Problem, scope: Scope, lower: Lowering) -> Region:
             checks.check_span(c, *map(sp.Float, box[-1]))
     shape = sp.true if problem.region is None else geometric(lower(problem.region), scope, "region")
     region = replace(scope.region, box=np.array(box), shape=shape)
-    probes, _ = (
-        survey(region, shape, region.box[None], tuple(range(len(box))))
-        if region.levels
-        else (None, None)
-    )
-    if probes is not None and not (region.depth(shape, probes) > 1e-9).any():
+    if shape is not sp.true and not _has_room(region):
         raise ProblemError(
             f"The region {shape} is empty within the domain, or fills too little of it."
         )
     return region
+
+
+def _has_room(region: Region) -> bool:
+    probes, _ = survey(region, region.shape, region.box[None], tuple(range(len(region.box))))
+    return bool((region.depth(region.shape, probes) > 1e-9).any())
 
 
 def geometric(shape: sp.Basic, scope: Scope, role: str) -> sp.Basic:

@@ -16,6 +16,7 @@ from engine.compiler.names import bind_names
 from engine.compiler.nodes import Impulse, Part, Probe, column
 from engine.compiler.readings import data_terms
 from engine.errors import ProblemError
+from engine.geometry.places import Place
 from engine.statement.declarations import Condition
 from engine.statement.mathematics import name_of, residuals
 from engine.statement.problem import Problem
@@ -103,11 +104,8 @@ def _conditions(
         lowered, places = locate(condition, lowered, lower, scope, periodic)
         shapes = [s for p in places for s in (p.surface, p.where) if s is not None]
         axes = free_axes(lowered + shapes, scope)
-        if (
-            condition.at is None
-            and len(axes) == len(scope.coordinates)
-            and not scope.having("inferred")
-        ):
+        everywhere = places == (Place(),) and len(axes) == len(scope.coordinates)
+        if everywhere and not scope.having("inferred"):
             raise ProblemError(
                 f"The condition {condition.relation} does not say where it holds. Give the place, "
                 f"as in Condition(..., at={{{scope.coordinates[-1]}: 0}})."

@@ -44,6 +44,8 @@ class Blend:
     #: The networks that have a prior, and the one chosen so far.
     priors: dict[int, Prior | None] = field(default_factory=dict)
     firmness: float = 1.0
+    #: Stops a poor guess from passing through a pole, as of 1/k, or into a mirror-image fit.
+    keep_signs: bool = False
     soft_sizes: dict[str, np.ndarray] = field(default_factory=dict)
     # What the last call of `weighed` found:
     scales: Scales = field(init=False)
@@ -132,7 +134,7 @@ class Blend:
         if leader.role == "inferred":
             sizes = np.maximum(sizes, self.scales.implied[fields])
         broad = Prior(
-            sizes, np.full(len(leader.axes), 1.5 if leader.role == "inferred" else 3.0), 1.0
+            sizes, np.full(len(leader.axes), 1.5 if leader.role == "inferred" or len(self.mesh) > 1 else 3.0), 1.0
         )
         return self.priors[group] or broad
 

@@ -123,7 +123,9 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
 
     Also the equations' residual at the firmness that they did not bear: the pieces' own error.
     """
-    point = descend(blend, point, 10)
+    # A prior that fought the equations would pass for coarseness, so they are tried with the broad one.
+    chosen, blend.priors = blend.priors, dict.fromkeys(blend.priors)
+    point = descend(blend, blend.weighed(point), 10)
     blend.noise.estimate(point, fitted)
     point, residual = blend.weighed(point), 0.0
     while blend.firmness < MOST_FIRMNESS:
@@ -134,9 +136,11 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
             blend.firmness /= 10
             break
         point = trial
-    blend.choose_priors(blend.copy(firmness=min(blend.firmness, 300)).weighed(point))
-    point = descend(blend, blend.weighed(point), 10)
-    blend.noise.estimate(point, fitted)
+    blend.priors = chosen
+    if blend.priors and (blend.firmness > LEAST_FIRMNESS or len(blend.mesh) > 1):
+        blend.choose_priors(blend.copy(firmness=min(blend.firmness, 300)).weighed(point))
+        point = descend(blend, blend.weighed(point), 10)
+        blend.noise.estimate(point, fitted)
     return blend.weighed(point), residual
 
 

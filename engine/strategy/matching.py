@@ -60,15 +60,12 @@ def smoothed(blend: Blend, networks: Networks) -> Point:
     return best
 
 
-def matched(blend: Blend, networks: Networks, keep_signs: bool = True) -> Point:
-    """With the observed functions held, fit the constants and the hidden ones to the equations.
-
-    Keeping the constants' signs stops a poor guess from passing through a pole, as of 1/k.
-    """
+def matched(blend: Blend, networks: Networks) -> Point:
+    """With the observed functions held, fit the constants and the hidden ones to the equations."""
     point = blend.at(networks)
     held = point.by_weight(observed(blend))
     for _ in range(3):
-        point, before = descend(blend, point, 15, held, keep_signs), point
+        point, before = descend(blend, point, 15, held), point
         if not point.loss < before.loss / 10:
             break
         point = blend.weighed(point)
@@ -76,13 +73,13 @@ def matched(blend: Blend, networks: Networks, keep_signs: bool = True) -> Point:
 
 
 def descend(
-    blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0, keep_signs: bool = False
+    blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0
 ) -> Point:
     """Gauss-Newton while it makes good progress; Levenberg-Marquardt where it does not."""
     if not np.isfinite(point.loss):
         return point
     damping = blend.restraint(point) + HELD * point.column_norms * held
-    stepper = Stepper(reach=0.9, keep_signs=keep_signs, restraint=damping)
+    stepper = Stepper(reach=0.9, keep_signs=blend.keep_signs, restraint=damping)
     for trial in blend.job.loop.run(gauss_newton(point, stepper), steps):
         before, point = point, trial
         foreseen = point.loss - (before.loss - stepper.gain) < 1e-3 * point.loss

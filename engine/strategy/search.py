@@ -42,9 +42,9 @@ def search(blend: Blend) -> Candidate:
     count = sum(len(term.readings.values) for term in job.model.terms if term.readings)
     for number, (start, matching, first) in enumerate(_starts(blend)):
         job.loop.status = f"searching for the best fit, start {number + 1}"
-        own = blend.copy()
+        own = blend.copy(keep_signs=number % 2 == 0)
         try:
-            point = matched(own, start, number % 4 < 2) if matching else own.at(start)
+            point = matched(own, start) if matching else own.at(start)
             fault = fault or point.fault()
             if np.isfinite(point.loss):
                 found.append(_firmed(own, point, first))

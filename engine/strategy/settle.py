@@ -65,7 +65,7 @@ def _damped(job: Job, point: Point) -> Point:
 
 def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
     point, scales = scaled(job, point)
-    stepper = Stepper(quick=job.axes == 1 and not patient)
+    stepper = Stepper(quick=job.axes == 1 and not patient and point.objective.continues)
     if not np.isfinite(point.loss):
         return Settled(point, scales, False, 0, stepper)
     job.loop.record(point)

@@ -70,7 +70,9 @@ class Collocation:
         ]
         for (group, axis), bundle in self.joints.items():
             parts += self._joined(bundle, group, axis, networks, mesh, rule, past)
-        return Objective(self.model, parts, networks, mesh.cells, self.tick)
+        objective = Objective(self.model, parts, networks, mesh.cells, self.tick)
+        objective.continues = past is not None
+        return objective
 
     def _bundle(self, terms: list[Term]) -> _Bundle:
         rows = [term for term in terms for _ in term.expressions]

@@ -65,6 +65,8 @@ class Objective:
         self.widths = np.repeat([network.width for network in networks], self.counts)
         self.lengths = [count * network.width for count, network in zip(self.counts, networks)]
         self.linear = all(p.batch.plan.linear for p in parts) and all(n.linear for n in networks)
+        #: Whether it starts from finished networks, whose own solve has shown it to be regular.
+        self.continues = False
         #: By network: the residuals of a prior, as a factor on each weight.
         self.priors: dict[int, Tensor] = {}
         scope = model.scope
