@@ -18,7 +18,7 @@ from engine.networks.batch import Networks
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job
 from engine.strategy.noise import Noise
-from engine.strategy.prior import Prior, likeliest
+from engine.strategy.prior import BROAD, Prior, likeliest
 from engine.strategy.resolution import Resolution
 from engine.strategy.settle import scaled
 from engine.strategy.starts import HELD
@@ -133,10 +133,10 @@ class Blend:
         sizes = self.scales.typical[fields]
         if leader.role == "inferred":
             sizes = np.maximum(sizes, self.scales.implied[fields])
-        broad = Prior(
-            sizes, np.full(len(leader.axes), 1.5 if leader.role == "inferred" or len(self.mesh) > 1 else 3.0), 1.0
-        )
-        return self.priors[group] or broad
+        reach = BROAD / 2 if leader.role == "inferred" or len(self.mesh) > 1 else BROAD
+        read = {probe.field for term in self.job.model.of_kind("data") for probe in term.probes}
+        hidden = np.array([bool(read & set(fields)) and index not in read for index in fields])
+        return self.priors[group] or Prior(sizes, np.full(len(leader.axes), reach), 1.0, hidden)
 
     def restraint(self, point: Point) -> Tensor:
         return RESTRAINT * self.strength / self.units(point)

@@ -30,8 +30,10 @@ from engine.verdict.error import misfit, relative_errors
 from engine.verdict.uniqueness import as_networks, loosest
 
 LEAST_FIRMNESS, MOST_FIRMNESS = 3.0, 3000.0
+# Beside a prior, firmer equations would let the pieces' truncation do the smoothing instead.
+FIRMNESS_WITH_PRIOR = 30.0
 # The equations may add this much to χ² before their own error starts to steer the fit.
-BEARABLE = 30.0
+BEARABLE = 3.0
 # Numerical error may be this share of the statistical error.
 SHARE = 0.1
 # One piece gets at most this many weights, and this degree.
@@ -54,7 +56,8 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         job.offer(point.networks)
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
-        if blend.firmness > LEAST_FIRMNESS or errors.max() < 3 * job.tolerance:
+        borne = blend.firmness > LEAST_FIRMNESS and _strain(point) < 30 * BEARABLE
+        if borne or errors.max() < job.tolerance / 10:
             whole = blend.copy(job=job)
             outcome, fitted = _judged(whole, point.networks, relax)
             if outcome is not None:
@@ -112,6 +115,11 @@ def _lacks_conditions(blend: Blend, networks: Networks) -> bool:
     return is_free(job, loosest(point, factor, richer.scales.typical, job.rng))
 
 
+def _is_open(blend: Blend) -> bool:
+    """Whether a prior stands in for conditions."""
+    return any(blend.job.scope.leader(group).role == "solved" for group in blend.priors)
+
+
 def _strain(point: Point) -> float:
     """What the firm terms add to χ²."""
     pairs = zip(point.objective.parts, point.residuals)
@@ -128,9 +136,9 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
     point = descend(blend, blend.weighed(point), 10)
     blend.noise.estimate(point, fitted)
     point, residual = blend.weighed(point), 0.0
-    while blend.firmness < MOST_FIRMNESS:
+    while blend.firmness < (FIRMNESS_WITH_PRIOR if _is_open(blend) else MOST_FIRMNESS):
         strain, blend.firmness = _strain(point), 10 * blend.firmness
-        trial = descend(blend, blend.weighed(point), 10 if strain < 30 * BEARABLE else 1)
+        trial = descend(blend, blend.weighed(point), 10 if strain < 300 * BEARABLE else 1)
         residual = np.sqrt(_strain(trial)) / (blend.firmness * blend.strength)
         if _strain(trial) > max(strain, BEARABLE):
             blend.firmness /= 10
@@ -138,7 +146,7 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
         point = trial
     blend.priors = chosen
     if blend.priors and (blend.firmness > LEAST_FIRMNESS or len(blend.mesh) > 1):
-        blend.choose_priors(blend.copy(firmness=min(blend.firmness, 300)).weighed(point))
+        blend.choose_priors(blend.copy(firmness=min(blend.firmness, 10 if _is_open(blend) else 300)).weighed(point))
         point = descend(blend, blend.weighed(point), 10)
         blend.noise.estimate(point, fitted)
     return blend.weighed(point), residual
@@ -163,7 +171,9 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
     fitted = degrees_of_freedom(before, noise)
     del before, stepper
     point = centred(point, free, blend.units(point))
-    richer = blend.copy(resolution=blend.resolution.richer, firmness=3 * blend.firmness)
+    # Beside a prior, the slack in the equations is part of the model, and is in the error bars.
+    firmer = 1 if _is_open(blend) else 3
+    richer = blend.copy(resolution=blend.resolution.richer, firmness=firmer * blend.firmness)
     rich = richer.at(point.networks)
     implied, stepper = (
         richer.implied(rich),

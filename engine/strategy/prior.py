@@ -21,6 +21,8 @@ from engine.training.objective import Objective, Point
 LEAST = 1e-7
 # The deviation falls as exp(-degree^shape): from a rough function to an entire one.
 SHAPES = (0.4, 2.0)
+# The reach of a prior that says little.
+BROAD = 3.0
 # A prior is plausible while its log-likelihood is within this of the best.
 PLAUSIBLE = 3.0
 # The optimizer's first step is as long as the slope, so log-likelihoods are given to it in these.
@@ -31,6 +33,8 @@ class Prior(NamedTuple):
     sizes: np.ndarray  # by output
     reaches: np.ndarray  # by axis: the degree over which the deviation falls by e
     shape: float
+    #: By output: those that only the equations reveal keep a broad prior, whatever the others get.
+    hidden: np.ndarray
 
     def precision(self, model: Model, group: int, network: Pieces) -> np.ndarray:
         """1 / deviation of each weight; 0 for the mean level, and for what no term can see."""
@@ -39,7 +43,8 @@ class Prior(NamedTuple):
     def _precision(self, indices: np.ndarray, visible: np.ndarray) -> np.ndarray:
         degrees = np.linalg.norm(indices / self.reaches, axis=1)
         falling = np.exp(self.reaches.max() ** -self.shape - degrees**self.shape) + LEAST
-        return (visible / (self.sizes[:, None] * falling)).ravel()
+        broad = np.exp(-np.linalg.norm(indices, axis=1) / BROAD)
+        return (visible / (self.sizes[:, None] * np.where(self.hidden[:, None], broad, falling))).ravel()
 
 
 def _visible(model: Model, group: int, network: Pieces) -> np.ndarray:
@@ -62,7 +67,7 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
     outputs = len(start.sizes)
 
     def prior(logs: np.ndarray) -> Prior:
-        return Prior(np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])))
+        return Prior(np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])), start.hidden)
 
     def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
         point.objective.tick()
@@ -78,7 +83,7 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
         return (a - b + drift @ drift / 2) / UNIT, (slopes + drift / 3) / UNIT
 
     first = np.log([*start.sizes, *start.reaches, start.shape])
-    bounds = [(size - 14, size + 7) for size in first[:outputs]]
+    bounds = [(s, s) if hidden else (s - 14, s + 7) for s, hidden in zip(first, start.hidden)]
     bounds += [(np.log(0.02), np.log(indices.max()))] * len(start.reaches) + [tuple(np.log(SHAPES))]
     options = {"maxfun": 25, "gtol": 0.3 / UNIT, "ftol": 1e-12}
     best = minimize(surprise, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
