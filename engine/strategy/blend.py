@@ -32,7 +32,7 @@ RESTRAINT = 1e-4
 # Rough steps look at no more readings of a series than this.
 THINNED = 4000
 # Above this firmness, a fit is past its search.
-SETTLED = 1000
+SETTLED = 1e6
 
 
 @dataclass

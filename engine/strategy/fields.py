@@ -17,7 +17,7 @@ from engine.strategy.appraisal import appraise, centred
 from engine.strategy.blend import Blend
 from engine.strategy.check import is_free
 from engine.strategy.job import Job, Refusal
-from engine.strategy.matching import descend, matched, smoothed
+from engine.strategy.matching import descend, matched, smoothed, strain
 from engine.strategy.noise import Noise
 from engine.strategy.refine import local_errors, refined, splittable
 from engine.strategy.resolution import Resolution
@@ -56,7 +56,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         job.offer(point.networks)
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
-        borne = blend.firmness > LEAST_FIRMNESS and _strain(point) < 30 * BEARABLE
+        borne = blend.firmness > LEAST_FIRMNESS and strain(point) < 30 * BEARABLE
         if borne or errors.max() < job.tolerance / 10:
             whole = blend.copy(job=job)
             outcome, fitted = _judged(whole, point.networks, relax)
@@ -120,12 +120,6 @@ def _is_open(blend: Blend) -> bool:
     return any(blend.job.scope.leader(group).role == "solved" for group in blend.priors)
 
 
-def _strain(point: Point) -> float:
-    """What the firm terms add to χ²."""
-    pairs = zip(point.objective.parts, point.residuals)
-    return sum(float((r**2).sum()) for part, r in pairs if part.kind != "data" and not part.soft)
-
-
 def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
     """Noise, priors and fit, at the greatest firmness that these pieces bear.
 
@@ -137,16 +131,18 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
     blend.noise.estimate(point, fitted)
     point, residual = blend.weighed(point), 0.0
     while blend.firmness < (FIRMNESS_WITH_PRIOR if _is_open(blend) else MOST_FIRMNESS):
-        strain, blend.firmness = _strain(point), 10 * blend.firmness
-        trial = descend(blend, blend.weighed(point), 10 if strain < 300 * BEARABLE else 1)
-        residual = np.sqrt(_strain(trial)) / (blend.firmness * blend.strength)
-        if _strain(trial) > max(strain, BEARABLE):
+        before, blend.firmness = strain(point), 10 * blend.firmness
+        trial = descend(blend, blend.weighed(point), 10 if before < 300 * BEARABLE else 1)
+        residual = np.sqrt(strain(trial)) / (blend.firmness * blend.strength)
+        if strain(trial) > max(before, BEARABLE):
             blend.firmness /= 10
             break
         point = trial
     blend.priors = chosen
     if blend.priors and (blend.firmness > LEAST_FIRMNESS or len(blend.mesh) > 1):
-        blend.choose_priors(blend.copy(firmness=min(blend.firmness, 10 if _is_open(blend) else 300)).weighed(point))
+        blend.choose_priors(
+            blend.copy(firmness=min(blend.firmness, 10 if _is_open(blend) else 300)).weighed(point)
+        )
         point = descend(blend, blend.weighed(point), 10)
         blend.noise.estimate(point, fitted)
     return blend.weighed(point), residual

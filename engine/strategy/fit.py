@@ -1,6 +1,7 @@
 """Fits an ODE to readings: the maximum-likelihood estimate, to the tolerance."""
 
 from collections import deque
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -34,6 +35,8 @@ def fit(job: Job) -> Outcome:
     noise = Noise.first(job.model)
     spacing = "radau" if _one_sided(job.model) else "gauss"
     resolution = Resolution.suited(job.model, job.tolerance, spacing)
+    busiest = max(glance.runs for glance in noise.glances.values())
+    resolution = replace(resolution, inferred=int(np.clip(8 * busiest, 40, 200)))
     best = search(Blend(job, resolution, _first_mesh(job, resolution, noise), noise).thinned())
     job.offer(best.networks)
     job.loop.status = "polishing the best fit"
@@ -145,6 +148,16 @@ def _first_mesh(job: Job, resolution: Resolution, noise: Noise) -> Mesh:
     name = max(terms, key=lambda name: noise.glances[name].runs)
     count = int(np.ceil(6 * noise.glances[name].runs / resolution.degree))
     edges, cuts = np.quantile(terms[name], np.arange(1, count) / count), job.model.cuts[0]
+    if count > 1:  # gaps, and the span beyond the readings, get pieces of the usual length too
+        marks = np.union1d(edges, cuts[[0, -1]])
+        lengths = np.diff(marks)
+        parts = np.rint(lengths / max(np.median(lengths), lengths.sum() / (4 * count))).clip(1)
+        edges = np.concatenate(
+            [
+                np.linspace(a, a + h, int(n), endpoint=False)
+                for a, h, n in zip(marks, lengths, parts)
+            ]
+        )
     if any(job.collocation.is_fixed(term) for term in job.model.of_kind("equation")):
         # An equation that gives way to the readings has a kink at each.
         edges = np.unique(np.concatenate(list(terms.values())))

@@ -65,16 +65,37 @@ def matched(blend: Blend, networks: Networks) -> Point:
     point = blend.at(networks)
     held = point.by_weight(observed(blend))
     for _ in range(3):
-        point, before = descend(blend, point, 15, held), point
-        if not point.loss < before.loss / 10:
+        for part in point.objective.parts:
+            if part.kind == "equation" and blend.job.axes == 1:
+                part.strength = part.strength * _support(blend, part.points[part.batch.take])
+                part.reweigh()
+        before = point.reweighed()
+        after = descend(blend, before, 15, held)
+        point = blend.weighed(after)
+        if not after.loss < before.loss / 10:
             break
-        point = blend.weighed(point)
     return point
 
 
-def descend(
-    blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0
-) -> Point:
+def _support(blend: Blend, points: np.ndarray) -> np.ndarray:
+    """1 among the readings, falling to 0 in a long gap, where the smoothed functions mean nothing."""
+    terms = blend.job.model.terms
+    sites = np.unique(
+        np.concatenate([term.readings.points[:, 0] for term in terms if term.readings])
+    )
+    if len(sites) < 10:
+        return np.ones(points.shape)
+    distances = abs(points - sites[np.searchsorted((sites[1:] + sites[:-1]) / 2, points)])
+    return 1 / (1 + (distances / np.quantile(np.diff(sites), 0.9)) ** 4)
+
+
+def strain(point: Point) -> float:
+    """What the firm terms add to χ²."""
+    pairs = zip(point.objective.parts, point.residuals)
+    return sum(float((r**2).sum()) for part, r in pairs if part.kind != "data" and not part.soft)
+
+
+def descend(blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0) -> Point:
     """Gauss-Newton while it makes good progress; Levenberg-Marquardt where it does not."""
     if not np.isfinite(point.loss):
         return point

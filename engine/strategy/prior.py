@@ -44,7 +44,9 @@ class Prior(NamedTuple):
         degrees = np.linalg.norm(indices / self.reaches, axis=1)
         falling = np.exp(self.reaches.max() ** -self.shape - degrees**self.shape) + LEAST
         broad = np.exp(-np.linalg.norm(indices, axis=1) / BROAD)
-        return (visible / (self.sizes[:, None] * np.where(self.hidden[:, None], broad, falling))).ravel()
+        return (
+            visible / (self.sizes[:, None] * np.where(self.hidden[:, None], broad, falling))
+        ).ravel()
 
 
 def _visible(model: Model, group: int, network: Pieces) -> np.ndarray:
@@ -67,7 +69,9 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
     outputs = len(start.sizes)
 
     def prior(logs: np.ndarray) -> Prior:
-        return Prior(np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])), start.hidden)
+        return Prior(
+            np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])), start.hidden
+        )
 
     def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
         point.objective.tick()

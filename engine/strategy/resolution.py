@@ -21,7 +21,7 @@ CHEAP_WIDTH = 96
 # With scattered points, there are this many for each feature.
 OVERSAMPLING = 2
 # The degree of an inferred function, by its number of coordinates. Its prior does the smoothing.
-INFERRED_DEGREE = {1: 40, 2: 16, 3: 9}
+INFERRED_DEGREE = {2: 16, 3: 9}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class Resolution:
     model: Model
     degree: int
     spacing: Spacing = "gauss"
+    inferred: int = 40  # the degree of an inferred function of one coordinate
     lags: tuple[int, ...] = ()  # by axis: how far its degree stays below `degree`
 
     @classmethod
@@ -117,7 +118,8 @@ class Resolution:
         if leader.role == "inferred":
             whole = Mesh(self.model.region.box[None, list(leader.axes)])
             return whole, Features(
-                (INFERRED_DEGREE.get(axes, 4),) * axes, np.inf if axes < 2 else 2.0
+                (self.inferred if axes == 1 else INFERRED_DEGREE.get(axes, 4),) * axes,
+                np.inf if axes < 2 else 2.0,
             )
         if self.axes == 1 and axes:
             return mesh, Features((int(self._counts[group].max()) - 1,))
