@@ -22,6 +22,7 @@ UNRESOLVED = 1e-4
 MOST_ENTRIES = {1: 6e7, 2: 2.5e7, 3: 4e7}
 # A spectrum that falls by less than this over its upper half has reached rounding, or noise.
 PLATEAU = 30
+HIGHEST_PLATEAU = 1e-7
 # Such a plateau is accepted up to this multiple of the wanted accuracy; the verdict measures it.
 PLATEAU_ALLOWANCE = 1e3
 
@@ -47,9 +48,8 @@ def tails(spectrum: np.ndarray, resolution: Resolution) -> np.ndarray:
     if resolution.axes > 1:
         return spectrum[:, -2]
     tail = spectrum[:, resolution.tail]
-    return np.where(
-        spectrum[:, resolution.tail // 2] < PLATEAU * tail, tail / PLATEAU_ALLOWANCE, tail
-    )
+    flat = (spectrum[:, resolution.tail // 2] < PLATEAU * tail) & (tail < HIGHEST_PLATEAU)
+    return np.where(flat, tail / PLATEAU_ALLOWANCE, tail)
 
 
 def local_errors(
