@@ -156,7 +156,8 @@ def _users_code() -> Iterator[None]:
         raise
     except SyntaxError as error:
         raise _Located(
-            f"{error.filename}, line {error.lineno}:\n    {(error.text or '').strip()}\nSyntaxError: {error.msg}"
+            f"{error.filename}, line {error.lineno}:\n    {(error.text or '').strip()}\n"
+            f"SyntaxError: {error.msg}"
         ) from None
     except (Exception, SystemExit) as error:
         what = str(error) if isinstance(error, ProblemError) else f"{type(error).__name__}: {error}"

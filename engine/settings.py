@@ -21,9 +21,9 @@ class Layers(Checked):
 
     activation: Literal["sine", "tanh"] = "sine"
     hidden: tuple[Annotated[int, Field(gt=0, le=MAX_WIDTH)], ...] = Field(
-        (64,), min_length=1, max_length=MAX_DEPTH
+        default=(64,), min_length=1, max_length=MAX_DEPTH
     )
-    fourier_features: int = Field(0, ge=0, le=MAX_WIDTH)
+    fourier_features: int = Field(default=0, ge=0, le=MAX_WIDTH)
     # The highest angular frequency on [-1, 1] of the first layer, or of the Fourier features.
     frequency: PositiveFloat | None = None
 
@@ -31,7 +31,7 @@ class Layers(Checked):
 class Sampling(Checked):
     """Where a fully connected network is held to the equations."""
 
-    points: int = Field(256, gt=1, le=MAX_POINTS)
+    points: int = Field(default=256, gt=1, le=MAX_POINTS)
     spacing: Literal["even", "gauss", "random"] = "gauss"
 
 
@@ -53,9 +53,9 @@ class Stage(Checked):
 
 
 class Settings(Checked):
-    tolerance: float | None = Field(None, gt=0, lt=1)
-    max_seconds: float = Field(300, gt=0, allow_inf_nan=True)
-    seed: int = Field(0, ge=0, lt=2**63)
+    tolerance: float | None = Field(default=None, gt=0, lt=1)
+    max_seconds: float = Field(default=300, gt=0, allow_inf_nan=True)
+    seed: int = Field(default=0, ge=0, lt=2**63)
     device: str = "auto"
     dtype: Literal["float64", "float32"] = "float64"
     log_dir: Path | None = None

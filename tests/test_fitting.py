@@ -135,7 +135,7 @@ def test_observed_expression(observed, model):
     )
     solution = solve(decay(data))
     assert_estimates(solution, [k, u0], *best_fit(lambda p: (model(p) - readings) / 0.01, [2, 3]))
-    assert solution.fit[observed].count == 40
+    assert solution.fit[observed].readings == 40
 
 
 @pytest.mark.parametrize("bounds", [POSITIVE, (None, None)], ids=["positive", "unbounded"])
@@ -242,7 +242,7 @@ def test_empty_cells_are_left_out_and_counted():
     solution = solve(decay(Data({"t": TIMES, "u": np.where(gaps, np.nan, DECAYED)}, sigma=0.05)))
     expected = best_fit(lambda p: (decayed(p) - DECAYED)[~gaps] / 0.05, [2, 3])
     assert_estimates(solution, [k, u0], *expected)
-    assert (solution.fit[u].count, solution.fit[u].left_out) == (35, 5)
+    assert (solution.fit[u].readings, solution.fit[u].left_out) == (35, 5)
 
 
 def test_wrong_model_is_flagged_and_its_error_bars_widen():
@@ -370,7 +370,7 @@ def test_experiments_each_have_their_own_unknown():
     solution = solve(decay().replace(experiments=experiments))
     expected = best_fit(lambda p: (model(p) - readings).ravel() / 0.05, [2, 3, 1])
     assert_estimates(solution, [k, "u0[a]", "u0[b]"], *expected)
-    assert solution.fit[u].count == 80
+    assert solution.fit[u].readings == 80
 
 
 def test_as_many_readings_as_unknowns():

@@ -54,7 +54,8 @@ def _with_file(problem: Problem, file: Path) -> Problem:
     if len(sources) != 1 or any(experiment.data for experiment in problem.experiments.values()):
         raise ProblemError(
             "--data replaces a problem's one source of readings, but this problem has "
-            f"{'several' if sources or problem.experiments else 'none'}. Name the files in its Data(...)."
+            f"{'several' if sources or problem.experiments else 'none'}. "
+            "Name the files in its Data(...)."
         )
     return problem.replace(data=[data.replace(source=file) for data in problem.data])
 

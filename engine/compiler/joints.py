@@ -126,6 +126,6 @@ def _check_delta(delta: sp.DiracDelta, scope: Scope) -> None:
     ends = scope.region.box[axis][:, None] + nudge(scope, axis) * np.array([-1, 1])
     if (Program([argument], scope).numbers({free[0]: ends})[0].prod(axis=1) <= 0).any():
         raise ProblemError(
-            f"A DiracDelta sits on an end of the domain of {free[0]}, where its share is ambiguous. "
+            f"A DiracDelta on an end of the domain of {free[0]} is ambiguous. "
             "Put its effect into the condition at that end, or extend the domain."
         )

@@ -10,6 +10,7 @@ from engine.compiler.model import Scope
 from engine.compiler.names import geometric
 from engine.compiler.nodes import Probe, column
 from engine.compiler.program import number
+from engine.compiler.traits import free_axes
 from engine.errors import ProblemError
 from engine.geometry.places import Place, edges, normals, on_level, sample
 from engine.geometry.region import ROUNDING
@@ -18,11 +19,6 @@ from engine.statement.declarations import Boundary, Condition
 from engine.statement.mathematics import name_of
 
 Fixed = tuple[tuple[int, float], ...]
-
-
-def free_axes(expressions: list[sp.Expr], scope: Scope) -> tuple[int, ...]:
-    free = set().union(*(expression.free_symbols for expression in expressions))
-    return tuple(axis for axis, c in enumerate(scope.coordinates) if c in free)
 
 
 def locate(

@@ -107,7 +107,7 @@ class _Names(Mapping[str, Definition]):
         return self._defined[name]
 
     def guesses(self) -> dict[int, sp.Expr]:
-        found = {}
+        found: dict[int, sp.Expr] = {}
         for name, fields in self._fields.items():
             unknown = self.given.get(name, (None, Unknown()))[1]
             if unknown.guess is not None:

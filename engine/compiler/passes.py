@@ -9,12 +9,13 @@ import sympy as sp
 
 from engine.compiler import breaks, posedness
 from engine.compiler.joints import coefficient, joints
-from engine.compiler.locate import free_axes, locate
+from engine.compiler.locate import locate
 from engine.compiler.lower import Lowering, pointwise_derivative
 from engine.compiler.model import Field, Model, Scope, Term
 from engine.compiler.names import bind_names
 from engine.compiler.nodes import Impulse, Part, Probe, column
 from engine.compiler.readings import data_terms
+from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError
 from engine.geometry.places import Place
 from engine.statement.declarations import Condition
@@ -141,14 +142,6 @@ def _named_apart(terms: list[Term]) -> list[Term]:
     return terms
 
 
-def is_complex(expression: sp.Expr, scope: Scope) -> bool:
-    if isinstance(expression, sp.Abs | sp.re | sp.im | sp.arg):
-        return False
-    if expression is sp.I or isinstance(scope.values.get(expression), complex):
-        return True
-    return any(is_complex(argument, scope) for argument in expression.args)
-
-
 def _real_parts(expressions: list[sp.Expr], scope: Scope) -> list[sp.Expr]:
     return [
         part
@@ -191,7 +184,7 @@ class _Fluxes:
         like = max((scope.fields[p.field].axes for p in inner.atoms(Probe)), key=len)
         axes = tuple(sorted({*like, *free_axes([inner], scope)}))
         scope.fields += [Field(name, axes, "flux", self.experiment)] * parts
-        flux = sum(sp.I**k * scope.probe(len(scope.fields) - parts + k) for k in range(parts))
+        flux = sp.Add(*(sp.I**k * scope.probe(len(scope.fields) - parts + k) for k in range(parts)))
         self.definitions.append(flux - inner)
         return flux.diff(variable)
 

@@ -38,7 +38,7 @@ def _probes_are_supported(term: Term, model: Model) -> None:
     scope = model.scope
     if not term.probes:
         raise ProblemError(
-            f"{term.name}, {term.stated}, holds nothing to solve for. If SymPy dropped a derivative "
+            f"{term.name}, {term.stated}, holds nothing to solve for. If SymPy lost a derivative "
             "such as u(0).diff(t), write Condition(u(t).diff(t), at={t: 0})."
         )
     for expression in term.expressions:
@@ -83,12 +83,12 @@ def _leading_coefficients_are_continuous(term: Term, model: Model) -> None:
         if len(values) == 1 or not (values or axis in model.periodic or len(scope.coordinates) > 1):
             continue
         for expression in (e for e in term.expressions if jumps(e, scope, axis)):
-            for index in np.flatnonzero(model.orders[:, axis] >= 2):
+            for index in np.flatnonzero(model.orders[:, axis] >= 2).tolist():
                 leading = scope.probe(index, axis, model.orders[index, axis])
                 if jumps(coefficient(expression, leading), scope, axis):
                     name = scope.fields[index].name
                     raise ProblemError(
-                        f"In {term.name}, the coefficient of the highest derivative of {name} jumps, "
+                        f"In {term.name}, the coefficient of {name}'s highest derivative jumps, "
                         f"so what is continuous there is ambiguous. For a continuous flux write "
                         f"Derivative(k*{name}.diff({x}), {x}), which SymPy leaves whole; for a "
                         "continuous slope, divide the equation by k."
@@ -121,7 +121,7 @@ def _is_local(item: sp.Expr, model: Model) -> bool:
 
 def _is_regular(program: Program, leading: list[Probe], model: Model) -> bool:
     """Whether the equations give the highest derivatives, finitely, at both ends and between."""
-    rng, grid = np.random.default_rng(0), np.linspace(*model.region.box[0], 17)
+    rng, grid = np.random.default_rng(0), model.region.line(0, 17)
     columns = {item: np.full(len(grid), rng.uniform(1, 2)) for item in program.inputs}
     slopes = program.numbers(columns | {model.scope.coordinates[0]: grid}, slopes=True)
     matrix = np.zeros((len(grid), program.size, len(leading)))

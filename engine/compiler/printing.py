@@ -28,7 +28,7 @@ def _lines(model: Model) -> Iterator[str]:
         if fields := scope.having(role):  # type: ignore[arg-type]
             yield f"{title}: {', '.join(str(readable(scope.probe(k), scope)) for k in fields)}"
     if scope.values:
-        yield f"Parameters: {', '.join(f'{name} = {value:.12g}' for name, value in scope.values.items())}"
+        yield "Parameters: " + ", ".join(f"{name} = {v:.12g}" for name, v in scope.values.items())
     for coordinate, cuts in zip(scope.coordinates, model.cuts):
         if len(cuts) > 2:
             listed = np.array2string(cuts[1:-1], threshold=8, separator=", ", precision=6)

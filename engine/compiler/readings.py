@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from engine.compiler.locate import free_axes
 from engine.compiler.lower import Lowering
 from engine.compiler.model import Readings, Scope, Term
 from engine.compiler.nodes import Probe, column
 from engine.compiler.program import number
+from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError
 from engine.statement.columns import Columns, read_columns
 from engine.statement.mathematics import name_of
@@ -33,14 +33,13 @@ def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> It
         if data.observed
         else read_columns(data.source, needed, titles)
     )
-    points = _points(found, sources, lower, scope)
+    measured = ~np.isnan([found.values[title] for title in titles if title in found.values]).all(
+        axis=0
+    )
+    points = _points(found, sources, measured, lower, scope)
     present = {expression: title for expression, title in observed.items() if title in found.values}
     for expression, title in present.items():
-        if (
-            not lowered[expression].has(Probe)
-            or lowered[expression].has(sp.I)
-            and not lowered[expression].is_real
-        ):
+        if not lowered[expression].has(Probe) or is_complex(lowered[expression], scope):
             raise ProblemError(
                 f"Readings of {expression} cannot be fitted: observe a real expression of what is "
                 "solved for, such as u, re(u) or Abs(u)."
@@ -88,7 +87,9 @@ def _noise(sigma: Any, found: Columns, kept: np.ndarray) -> np.ndarray:
     return noise
 
 
-def _points(found: Columns, sources: dict[int, Any], lower: Lowering, scope: Scope) -> np.ndarray:
+def _points(
+    found: Columns, sources: dict[int, Any], measured: np.ndarray, lower: Lowering, scope: Scope
+) -> np.ndarray:
     region = scope.region
     points = np.tile(region.box[:, 0], (len(found.rows), 1))
     for axis, source in sources.items():
@@ -97,6 +98,7 @@ def _points(found: Columns, sources: dict[int, Any], lower: Lowering, scope: Sco
             number(lower(source), scope, "at= of Data") if fixed else found.values[source]
         )
     outside = ~region.contains(points, slack=1e-9) & ~np.isnan(points.sum(axis=1))
+    outside &= measured  # a grid's masked cells may lie in an obstacle
     if outside.any():
         raise ProblemError(
             f"{found.origin}, row {found.rows[outside.argmax()]}, is at "

@@ -72,6 +72,9 @@ class Region:
         side[side == 0] = np.nan
         return directions * (side / np.linalg.norm(directions, axis=1))[:, None]
 
+    def line(self, axis: int, count: int) -> np.ndarray:
+        return np.linspace(self.box[axis, 0], self.box[axis, 1], count)
+
     def describe(self, point: Sequence[float] | np.ndarray) -> str:
         """A point in words, with enough digits to place it in the box."""
         digits = 6 + np.log10(np.maximum(abs(self.box).max(axis=1) / self.spans, 1)).astype(int)

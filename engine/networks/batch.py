@@ -141,7 +141,7 @@ class Batch:
         for tap, _, pieces in self.taps:
             widths = lengths[tap.group][pieces, None]
             reach = sizes[:, tap.slopes] / ((VARIATION * widths) ** tap.orders).prod(axis=2)
-            np.add.at(gains, (slice(None), plan.rows[tap.slopes], plan.fields[tap.slopes]), reach)
+            np.add.at(gains.T, (plan.fields[tap.slopes], plan.rows[tap.slopes]), reach.T)
         for integral, inner in zip(self._integrals, state.inner):
             within = integral.batch.gains(inner, lengths).mean(axis=0) * integral.length
             gains[:, plan.rows[integral.spec.slopes]] += (

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from engine.geometry.mesh import Mesh
+from engine.geometry.rules import spread
 from engine.networks.base import Channels, Network, placed
 from engine.networks.taylor import activate, closure
 from engine.settings import Layers
@@ -60,7 +61,7 @@ class Whole(Network):
         return (points.reshape(-1, points.shape[-1]) - self.inward[0]) * self.inward[1]
 
     def _physical(self, table: Tensor, channels: Channels, shape: tuple[int, ...]) -> Tensor:
-        """From the body's derivatives [channel, point, output] to those that `derivatives` gives."""
+        """From the body's derivatives [channel, point, output] to those of u."""
         is_value = placed(np.array([[1.0 * (not any(c))] for c in channels]), table)
         scaled = table.transpose(0, 1) * self.outward[1] + is_value * self.outward[0]
         return scaled.unflatten(0, shape)
@@ -93,7 +94,7 @@ class Dense(Whole):
                 matrix = rng.uniform(-1, 1, matrix.shape) * np.vstack([reach, [np.pi]])
             elif depth == 0 and not layers.fourier_features:  # each tanh turns inside the box
                 matrix[:-1] = rng.uniform(-1, 1, (axes, outputs)) * reach / 2
-                turns = (rng.uniform(*mesh.box.T, (outputs, axes)) - inward[0]) * inward[1]
+                turns = (spread(mesh.cells, rng.random((outputs, axes)))[0] - inward[0]) * inward[1]
                 matrix[-1] = -(turns.T * matrix[:-1]).sum(axis=0)
             parts.append(matrix.ravel() * (0.1 if depth == len(layers.hidden) else 1))
         weights = placed(np.concatenate(parts), outward)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -25,9 +26,9 @@ class Module(Whole):
         body = deepcopy(module).to(outward).eval()
         wanted = (3, outward.shape[1])
         try:
-            shape = tuple(body(outward.new_zeros(3, inward.shape[1])).shape)
+            shape: object = tuple(body(outward.new_zeros(3, inward.shape[1])).shape)
         except (RuntimeError, TypeError) as error:
-            shape = (f"an error ({error})",)  # type: ignore[assignment]
+            shape = f"an error ({error})"
         trainable = [p.detach().flatten() for p in body.parameters() if p.requires_grad]
         if shape != wanted or not trainable:
             raise ProblemError(
@@ -69,12 +70,8 @@ class Module(Whole):
         def along(inner: Callable[[Tensor], Tensor], axis: int) -> Callable[[Tensor], Tensor]:
             return lambda x: func.jvp(inner, (x,), (directions[axis].expand_as(x),))[1]
 
-        table = []
-        for channel in channels:
-            function: Callable[[Tensor], Tensor] = lambda x: func.functional_call(
-                self.body, named, (x,)
-            )  # noqa: E731
-            for axis in np.arange(len(channel)).repeat(channel):
-                function = along(function, axis)
-            table.append(function(inputs))
-        return torch.stack(table)
+        def body(x: Tensor) -> Tensor:
+            return func.functional_call(self.body, named, (x,))
+
+        paths = ([axis for axis, order in enumerate(c) for _ in range(order)] for c in channels)
+        return torch.stack([reduce(along, path, body)(inputs) for path in paths])  # type: ignore[arg-type]

@@ -13,7 +13,7 @@ from engine.networks.batch import Networks
 class Fit(NamedTuple):
     """How well the model explains one series of readings."""
 
-    count: int
+    readings: int
     sigma: float  # the noise level: as given, or as estimated
     chi2: float  # per degree of freedom; 1 by construction where sigma was estimated
     correlation: float  # of each misfit with the next

@@ -10,9 +10,8 @@ import sympy as sp
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from engine.compiler.locate import free_axes
 from engine.compiler.lower import pointwise_derivative
-from engine.compiler.nodes import Probe
+from engine.compiler.traits import free_axes
 from engine.networks.outcome import Series
 from engine.results.table import grid
 
@@ -89,19 +88,19 @@ def _asked(solution: "Solution", expressions: Sequence[Any]) -> Iterator[Shown]:
 
 def _usual(solution: "Solution") -> Iterator[Shown]:
     """Each function; a lone one on a line with two derivatives; and whatever else was observed."""
-    coordinates = solution.scope.coordinates
+    coordinates, derivatives = solution.scope.coordinates, []
     for name, body in solution.functions.items():
         exact = solution.exact.get(name, (None, None))[1]
         yield Shown(name, body, exact, _readings(solution, body))
         for order in (1, 2) if len(coordinates) == len(solution.functions) == 1 else ():
-            body = pointwise_derivative(body, coordinates[0])
+            derivatives.append(body := pointwise_derivative(body, coordinates[0]))
             exact = exact if exact is None else pointwise_derivative(exact, coordinates[0])
             yield Shown(name + "′" * order, body, exact, _readings(solution, body))
     others = {s.body: s.observed for s in solution.outcome.series.values()}
     for body, title in others.items():
-        if not isinstance(body, Probe) or (any(body.orders) and len(solution.functions) > 1):
-            if body not in solution.functions.values():
-                yield Shown(title, body, None, _readings(solution, body))
+        drawn = body in solution.functions.values() or body in derivatives
+        if not drawn:
+            yield Shown(title, body, None, _readings(solution, body))
 
 
 def _readings(solution: "Solution", body: sp.Expr) -> list[Series]:
@@ -135,9 +134,11 @@ def _curve(solution: "Solution", item: Shown, axis: int, panel: Axes) -> None:
     name = solution.scope.coordinates[axis].name
     if len(solution.scope.coordinates) == 1:  # each piece gets points too, so that layers show
         edges = max((n.mesh for n in solution.outcome.networks), key=len).cells[:2000, 0]
-        x = np.union1d(grid(solution), np.linspace(*edges.T, 12)).clip(*solution.region.box[0])
+        x = np.union1d(grid(solution), np.linspace(edges[:, 0], edges[:, 1], 12)).clip(
+            *solution.region.box[0]
+        )
     else:
-        x = np.linspace(*solution.region.box[axis], 401)
+        x = solution.region.line(axis, 401)
     values = solution.evaluate(item.body, {name: x})
     for series in item.series:
         panel.plot(
@@ -204,7 +205,7 @@ def _map(
     region = solution.region
     names = [c.name for c in region.coordinates]
     across, up = plane[::-1] if names[plane[1]] == "t" else plane
-    x, y = (np.linspace(*region.box[axis], MAP_POINTS) for axis in (across, up))
+    x, y = (region.line(axis, MAP_POINTS) for axis in (across, up))
     points = np.tile(region.box.mean(axis=1), (MAP_POINTS, MAP_POINTS, 1))
     points[..., across], points[..., up] = np.meshgrid(x, y)
     points[..., list(fixed)] = list(fixed.values())

@@ -8,10 +8,9 @@ import sympy as sp
 import torch
 
 from engine.compiler.breaks import find_cuts
-from engine.compiler.locate import free_axes
 from engine.compiler.model import Scope
 from engine.compiler.nodes import Part, column
-from engine.compiler.passes import is_complex
+from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError, choices
 from engine.geometry.region import Region
 from engine.networks.base import host, placed
@@ -46,8 +45,8 @@ def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]
     outside = ~(Region(region.coordinates, region.box) if partial else region).contains(flat, 1e-9)
     if outside.any():
         raise ValueError(
-            f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. A solution "
-            "is never extrapolated; solve on a larger domain."
+            f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. "
+            "A solution is never extrapolated; solve on a larger domain."
         )
     return table.clip(*region.box.T)
 

@@ -170,7 +170,7 @@ class Solution:
         return self._png
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write one file, at exactly this path. An existing file is replaced only once it is whole."""
+        """Write one file, at exactly this path. It replaces an old one only once it is whole."""
         storage.save(Path(path), self.scope, self.outcome, self.record, self.exact)
 
     def __str__(self) -> str:
@@ -178,7 +178,8 @@ class Solution:
 
     def __repr__(self) -> str:
         state = "converged" if self.converged else f"not converged: {self.outcome.reason}"
-        return f"<Solution for {', '.join(self.functions)}, {state}, error estimate {self.error_estimate:.1e}>"
+        names = ", ".join(self.functions)
+        return f"<Solution for {names}, {state}, error estimate {self.error_estimate:.1e}>"
 
     def lower(self, expression: Any, experiment: str | None = None) -> sp.Expr:
         stated, names = checked(expression, "The expression"), self.scope.names
@@ -190,7 +191,7 @@ class Solution:
         lowered = {Lowering(own, self.scope.coordinates)(stated) for own in chosen}
         if len(lowered) > 1:
             raise ProblemError(
-                f"{stated} differs between experiments; pass experiment=, one of {', '.join(names)}."
+                f"{stated} differs by experiment; pass experiment=, one of {', '.join(names)}."
             )
         return lowered.pop()
 

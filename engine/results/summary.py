@@ -19,7 +19,7 @@ def _lines(solution: "Solution") -> Iterator[str]:
     record, outcome = solution.record, solution.outcome
     fits = {name: outcome.fits[name] for name in outcome.series}
     if rejected := [name for name, fit in fits.items() if not fit.consistent]:
-        yield f"THE DATA REJECT THIS MODEL ({', '.join(rejected)}): the misfits are too large or not random."
+        yield f"THE DATA REJECT THIS MODEL ({', '.join(rejected)}): its misfits are not noise."
         yield "Error bars are widened for that, but a wrong model can be off by more."
     if solution.converged:
         yield f"Converged in {record.seconds:.2f} s."
@@ -37,7 +37,7 @@ def _lines(solution: "Solution") -> Iterator[str]:
     if solution.undetermined:
         yield f"Not determined by the data: {', '.join(solution.undetermined)}."
     for name, fit in fits.items():
-        notes = [f"{fit.count} readings", f"noise {fit.sigma:.3g}", f"χ²/dof {fit.chi2:.2f}"]
+        notes = [f"{fit.readings} readings", f"noise {fit.sigma:.3g}", f"χ²/dof {fit.chi2:.2f}"]
         notes += [f"correlation {fit.correlation:+.2f}", f"{fit.outliers} beyond 4σ"]
         notes += [f"{fit.left_out} empty left out"] * bool(fit.left_out)
         notes += [f"error bars × {fit.widening:.2g}"] * (fit.widening > 1)

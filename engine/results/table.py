@@ -21,10 +21,12 @@ def grid(solution: "Solution") -> np.ndarray:
     if axes == 1:
         pieces = max(len(network.mesh) for network in solution.outcome.networks)
         count = int(np.clip(ROWS_PER_PIECE * pieces + 1, LEAST_ROWS, MOST_ROWS))
-        return np.linspace(*region.box[0], count)[:, None]
+        return region.line(0, count)[:, None]
     count = round(ROWS_OVER_AN_AREA ** (1 / axes))
     if count < 3:
-        points = np.random.default_rng(0).uniform(*region.box.T, (ROWS_OVER_AN_AREA, axes))
+        points = region.box[:, 0] + region.spans * np.random.default_rng(0).random(
+            (ROWS_OVER_AN_AREA, axes)
+        )
     else:
         lines = (np.linspace(low, high, count) for low, high in region.box)
         points = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, axes)

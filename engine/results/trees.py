@@ -1,4 +1,4 @@
-"""Lowered expressions as JSON. Reading builds only the classes listed here, and evaluates nothing."""
+"""Lowered expressions as JSON. Reading builds only the classes listed here, unevaluated."""
 
 from typing import Any
 

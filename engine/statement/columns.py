@@ -86,19 +86,34 @@ def _from_mapping(source: Any, needed: Sequence[str], any_of: Sequence[str]) -> 
     found = _match(keys, [*needed, *any_of])
     if not _complete(found, needed, any_of):
         raise _absent(origin, keys, needed, any_of)
-    values = {}
-    for name, position in _positions(found, origin).items():
-        column = np.ma.asarray(source[keys[position]]).ravel()
-        if column.dtype.kind in "fiub":
-            values[name] = column.astype(float).filled(np.nan)
-        else:
-            cells = list(column.data) if column.dtype.kind in "mM" else column.tolist()
-            numbers = _Numbers(origin, None)
-            values[name] = np.array([numbers.read(c, row, name) for row, c in enumerate(cells, 1)])
-    lengths = {name: len(column) for name, column in values.items()}
-    if len(set(lengths.values())) > 1:
-        raise ProblemError(f"The data's columns differ in length: {lengths}.")
-    return Columns(values, np.arange(1, max(lengths.values()) + 1), origin)
+    given = {name: np.ma.asarray(source[keys[k]]) for name, k in _positions(found, origin).items()}
+    values = {name: _floats(column, name, origin) for name, column in given.items()}
+    shapes = {name: column.shape for name, column in values.items()}
+    # The axes of a grid may be given once, as x[:, None] and y[None, :].
+    gridded = len({len(shape) for shape in shapes.values()}) == 1 and all(
+        len(set(lengths) - {1}) <= 1 and len(shapes[next(iter(shapes))]) > 1
+        for lengths in zip(*shapes.values())
+    )
+    flat = [
+        column.ravel()
+        for column in (np.broadcast_arrays(*values.values()) if gridded else values.values())
+    ]
+    if len({len(column) for column in flat}) > 1:
+        raise ProblemError(
+            f"The data's columns differ in length: {shapes}. For a grid, give its axes as "
+            "numpy.meshgrid returns them."
+        )
+    return Columns(dict(zip(values, flat)), np.arange(1, len(flat[0]) + 1), origin)
+
+
+def _floats(column: np.ma.MaskedArray, name: str, origin: str) -> np.ndarray:
+    if column.dtype.kind in "fiub":
+        return np.ma.filled(column.astype(float), np.nan)
+    cells = list(column.data.ravel()) if column.dtype.kind in "mM" else column.ravel().tolist()
+    numbers = _Numbers(origin, None)
+    return np.reshape(
+        [numbers.read(cell, row, name) for row, cell in enumerate(cells, 1)], column.shape
+    )
 
 
 class _Header(NamedTuple):

@@ -39,7 +39,7 @@ class Condition(Checked):
 
     relation: Any
     at: Any = None
-    name: str | None = Field(None, min_length=1)
+    name: str | None = Field(default=None, min_length=1)
     weight: PositiveFloat | None = None
 
     def __init__(self, relation: Any, at: Any = None, **fields: Any) -> None:

@@ -18,9 +18,6 @@ class Sourced(Checked):
     source: Any
     at: dict[Any, Any] = Field(default_factory=dict)
 
-    def __init__(self, source: Any, **fields: Any) -> None:
-        super().__init__(source=source, **fields)
-
     @field_validator("source")
     @classmethod
     def _has_columns(cls, source: Any) -> Any:
@@ -48,8 +45,11 @@ class Data(Sourced):
     observed: dict[Any, str] = Field(default_factory=dict)
     sigma: Any = None
     robust: bool = False
-    name: str | None = Field(None, min_length=1)
+    name: str | None = Field(default=None, min_length=1)
     weight: PositiveFloat | None = None
+
+    def __init__(self, source: Any, **fields: Any) -> None:
+        super().__init__(source=source, **fields)
 
     @field_validator("observed")
     @classmethod
@@ -73,3 +73,6 @@ class Table(Sourced):
 
     column: str | None = None
     interpolation: Literal["linear", "cubic", "previous"] = "linear"
+
+    def __init__(self, source: Any, **fields: Any) -> None:
+        super().__init__(source=source, **fields)

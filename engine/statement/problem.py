@@ -57,7 +57,7 @@ class Problem(Checked):
             role = f"An end of the domain of {coordinate}"
             if any(mathematics(end, role).is_infinite for end in ends):
                 raise ProblemError(
-                    f"The domain of {coordinate} is infinite, and infinite spans are not supported. "
+                    f"The domain of {coordinate} is infinite; infinite spans are not supported. "
                     "End it where the solution has settled, and check that moving the end changes "
                     "nothing."
                 )

@@ -125,7 +125,7 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
 
     Also the equations' residual at the firmness that they did not bear: the pieces' own error.
     """
-    # A prior that fought the equations would pass for coarseness, so they are tried with the broad one.
+    # A chosen prior that fought the equations would pass for coarseness, so use the broad one.
     chosen, blend.priors = blend.priors, dict.fromkeys(blend.priors)
     point = descend(blend, blend.weighed(point), 10)
     blend.noise.estimate(point, fitted)

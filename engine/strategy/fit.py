@@ -8,6 +8,7 @@ import torch
 
 from engine.compiler.model import Model
 from engine.geometry.mesh import Mesh
+from engine.geometry.rules import Spacing
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.strategy.appraisal import appraise, spread_of
@@ -33,7 +34,7 @@ MOST_STEPS = 150
 
 def fit(job: Job) -> Outcome:
     noise = Noise.first(job.model)
-    spacing = "radau" if _one_sided(job.model) else "gauss"
+    spacing: Spacing = "radau" if _one_sided(job.model) else "gauss"
     resolution = Resolution.suited(job.model, job.tolerance, spacing)
     busiest = max(glance.runs for glance in noise.glances.values())
     resolution = replace(resolution, inferred=int(np.clip(8 * busiest, 40, 200)))

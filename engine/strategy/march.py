@@ -23,6 +23,8 @@ from engine.strategy.window import Leg, Window
 from engine.training.loop import OutOfTime
 from engine.verdict.error import Estimate, compare
 
+DEAR = 1e-10
+
 
 class Origin(NamedTuple):
     axis: int
@@ -74,15 +76,9 @@ def _has_all_initial_values(model: Model, axis: int) -> bool:
 
 def march(job: Job, start: Origin) -> Outcome:
     """March, and again with tighter pieces until the error overall meets the tolerance."""
-    # Over an area a pass is dear, so the first is loose, and there is an answer if time runs out.
-    aim = (
-        job.tolerance
-        if job.axes == 1
-        else max(job.tolerance, 1e-6 if job.collocation.linear else 1e-6)
-    )
+    # Over an area a tight pass is dear, so a loose one comes first, in case time runs out.
+    aim = job.tolerance if job.axes == 1 or job.tolerance >= DEAR else 1e-3
     accuracy = max(aim / (20 if job.axes == 1 else 10), FINEST)
-    if job.axes > 1 and job.tolerance < 1e-10:
-        aim, accuracy = 1e-3, 1e-4
     while True:
         resolution = Resolution.suited(job.model, aim, "radau")
         windows: list[Window] = []
@@ -107,7 +103,7 @@ def march(job: Job, start: Origin) -> Outcome:
         if accuracy <= FINEST:
             _refuse_sensitive(job, start, windows)
         aim = max(job.tolerance, min(aim, estimate.error) * 1e-2) if job.axes > 1 else aim
-        accuracy = max(accuracy * aim / estimate.error / (30 if job.axes == 1 else 4), FINEST)
+        accuracy = max(accuracy * aim / estimate.error / (30 if job.axes == 1 else 2), FINEST)
 
 
 def _windows(job: Job, start: Origin, resolution: Resolution, accuracy: float) -> Iterator[Window]:

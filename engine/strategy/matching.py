@@ -1,9 +1,13 @@
 """The first steps of any fit: follow the readings, then bring the constants into line with them."""
 
 import numpy as np
+import sympy as sp
 from torch import Tensor
 
+from engine.compiler.nodes import Probe
 from engine.networks.batch import Networks
+from engine.networks.moments import extremes
+from engine.networks.pieces import Pieces
 from engine.strategy.blend import Blend
 from engine.strategy.noise import data_parts
 from engine.strategy.starts import HELD, roughness
@@ -57,7 +61,32 @@ def smoothed(blend: Blend, networks: Networks) -> Point:
         ]
         if max(np.median(abs(own)) for own in scores) < 0.6:
             break
-    return best
+    return _kept_positive(blend, best)
+
+
+def _kept_positive(blend: Blend, point: Point) -> Point:
+    """Lift a smoothed function that dips below zero, if a term takes its root or logarithm."""
+    model, networks = blend.job.model, list(point.networks)
+    nodes = {n for term in model.terms for e in term.expressions for n in e.atoms(sp.Pow, sp.log)}
+    rooted = (n.args[0] for n in nodes if isinstance(n, sp.log) or not n.exp.is_Integer)
+    inside = {p.field for base in rooted if not base.has(sp.Add) for p in base.atoms(Probe)}
+    low, high = extremes(networks, model.scope)
+    dipping = [k for k in inside if observed(blend)[k] and 0 > low[k] > -high[k] / 3]
+    for index in dipping:
+        group, output = model.scope.slots[index]
+        network, margin = networks[group], 0.06 * high[index]
+        assert isinstance(network, Pieces)
+
+        def lifted(
+            points: np.ndarray, network: Pieces = network, k: int = output, margin: float = margin
+        ) -> np.ndarray:
+            values = network(points)
+            values[:, k] = (values[:, k] + np.hypot(values[:, k], margin)) / 2
+            return values
+
+        through = Pieces.through(lifted, network.mesh, network.features, network.weights)
+        networks[group] = blend.resolution.shaped(group, through)
+    return point.objective.at(networks) if dipping else point
 
 
 def matched(blend: Blend, networks: Networks) -> Point:
@@ -78,7 +107,7 @@ def matched(blend: Blend, networks: Networks) -> Point:
 
 
 def _support(blend: Blend, points: np.ndarray) -> np.ndarray:
-    """1 among the readings, falling to 0 in a long gap, where the smoothed functions mean nothing."""
+    """1 among the readings, falling to 0 in a long gap, where smoothing shows nothing."""
     terms = blend.job.model.terms
     sites = np.unique(
         np.concatenate([term.readings.points[:, 0] for term in terms if term.readings])

@@ -95,7 +95,7 @@ class Noise:
         self.trimming = True
 
     def apply(self, point: Point) -> float:
-        """Weight the readings. Returns their strength: the misfit of a solution wrong by its size."""
+        """Weight the readings. Returns their strength: the misfit of a wholly wrong solution."""
         squares = 0.0
         for part, readings, misfits in data_parts(point):
             name = part.terms[0].name

@@ -87,14 +87,14 @@ def _starts(blend: Blend) -> Iterator[Start]:
         for level in LEVELS
     )
     valid = (networks for networks in every if np.isfinite(blend.copy().at(networks).loss))
-    smooth = [next(valid, guessed(job, blend.resolution, blend.mesh))]
+    smooth: list[Networks] = [next(valid, guessed(job, blend.resolution, blend.mesh))]
     yield Start(smooth[0], "match", True)
     yield Start(smooth[0], "ease", False)
     yield from (Start(networks, "match", False) for networks in _tuned(blend.copy(), smooth[0]))
     yield Start(smooth[0], "shoot", True)
-    for networks in () if all_observed(blend) else islice(valid, 1):
-        smooth.append(networks)
-        yield Start(networks, "match", True)
+    for other in () if all_observed(blend) else islice(valid, 1):
+        smooth.append(other)
+        yield Start(other, "match", True)
     constants = job.scope.having("constant")
     for number in range(RANDOM_STARTS if constants else 0):
         networks = smooth[number % len(smooth)]

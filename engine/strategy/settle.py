@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from engine.networks.base import host
 from engine.networks.batch import Networks
 from engine.networks.moments import by_field, sampled
 from engine.strategy.job import Job
@@ -65,7 +66,9 @@ def _damped(job: Job, point: Point) -> Point:
 
 def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
     point, scales = scaled(job, point)
-    stepper = Stepper(quick=job.axes == 1 and not patient and point.objective.continues)
+    stepper = Stepper(
+        quick=job.axes == 1 and not patient and point.objective.continues, reuse=job.axes > 1
+    )
     if not np.isfinite(point.loss):
         return Settled(point, scales, False, 0, stepper)
     job.loop.record(point)
@@ -127,4 +130,8 @@ def _nearly_linear(before: Point, after: Point, stepper: Stepper) -> bool:
     if stepper.quick or stepper.last is None:
         return False
     surprise = after.vector - before.vector - before.push(stepper.last)
-    return float(surprise @ surprise) < 0.05 * after.loss
+    left = (
+        host(r).reshape(*p.shares.shape, -1) / p.strength
+        for p, r in zip(after.objective.parts, after.residuals)
+    )
+    return float(surprise @ surprise) < 0.05 * sum((own**2).sum() for own in left)

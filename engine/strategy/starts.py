@@ -1,6 +1,7 @@
-"""Where training starts: the user's guesses, or the smoothest functions that meet the conditions."""
+"""Where training starts: the user's guesses, or smooth functions that meet the conditions."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,11 +11,12 @@ from engine.compiler.nodes import Probe
 from engine.compiler.program import Program
 from engine.errors import ProblemError
 from engine.geometry.mesh import Mesh
-from engine.networks.base import placed
+from engine.networks.base import Network, host, placed
 from engine.networks.batch import Networks
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job
 from engine.strategy.resolution import Resolution
+from engine.training.collocation import Past
 from engine.training.objective import Point
 from engine.training.scales import rescaled
 from engine.training.steps import Stepper
@@ -32,9 +34,7 @@ def guessed(job: Job, resolution: Resolution, mesh: Mesh, level: float = 0.0) ->
         levels = np.array([_level(job, index, level) for index in fields])
         network = Pieces.constant(own, features, levels, job.like)
         if job.model.guesses.keys() & set(fields):
-            network = Pieces.through(
-                lambda p, g=group, v=levels: _guesses(job, g, v, p), own, features, job.like
-            )  # type: ignore[misc]
+            network = Pieces.through(partial(_guesses, job, group, levels), own, features, job.like)
         networks.append(resolution.shaped(group, network))
     return networks
 
@@ -55,6 +55,28 @@ def starts(job: Job, resolution: Resolution, mesh: Mesh) -> Iterator[Networks]:
             if np.isfinite(point.loss):
                 networks = point.moved(Stepper()(point, damping)).networks  # type: ignore[assignment]
         yield networks
+
+
+def continued(job: Job, resolution: Resolution, mesh: Mesh, past: Past) -> list[Pieces]:
+    """The end of the last window, held constant."""
+    found = []
+    for group, network in enumerate(past.networks):
+        own, features = resolution.layout(group, mesh)
+        along = np.array(job.scope.leader(group).axes) == past.axis
+        if len(along) == 1:  # Tₙ(±1) = (±1)ⁿ
+            side = 1.0 if network.mesh.cells[0, 0, 1] == past.edge else -1.0
+            ends = host(network.weights)[0] @ side ** np.arange(len(features))
+            held = Pieces.constant(own, features, ends, job.like)
+        else:
+            held = Pieces.through(
+                partial(_at_edge, network, along, past.edge), own, features, job.like
+            )
+        found.append(resolution.shaped(group, held))
+    return found
+
+
+def _at_edge(network: Network, along: np.ndarray, edge: float, points: np.ndarray) -> np.ndarray:
+    return network(np.where(along, edge, points))
 
 
 def roughness(point: Point, power: float = 3.0) -> Tensor:

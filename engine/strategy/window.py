@@ -14,12 +14,13 @@ from engine.networks.batch import Networks
 from engine.networks.moments import by_field, extremes, sampled
 from engine.networks.pieces import Pieces
 from engine.strategy.check import correct, is_free
+from engine.strategy.endings import dead_end
 from engine.strategy.events import ON_EDGE, Events
-from engine.strategy.job import Job, Refusal
+from engine.strategy.job import Job
 from engine.strategy.refine import FINEST, above_rounding, local_errors, spectra, tails
 from engine.strategy.resolution import Resolution
 from engine.strategy.settle import Settled, settle
-from engine.strategy.starts import starts
+from engine.strategy.starts import continued, starts
 from engine.training.collocation import Past
 from engine.training.scales import EPSILON, UNDERFLOW
 from engine.verdict.error import misfit
@@ -27,12 +28,11 @@ from engine.verdict.growth import growth_rate
 
 # The shadow is a linearisation; past this relative error it no longer says how wrong we are.
 LOST = 1e-2
-# A solution that has grown this much, in windows that have shrunk as much, is blowing up.
-RUNAWAY = 1e6
 # The march gives up after this many windows in a row that make no headway.
 CRAWL = 60
 # A change may grow by at most e to this power in one window, which every degree resolves.
 MOST_GROWTH = 10.0
+# In the tightest pass, a field may fall by at most this factor in one window.
 PLUNGE = 1e3
 # Events are looked for this share of a window beyond its end, in at most this many tries.
 LOOKAHEAD = 0.02
@@ -171,7 +171,9 @@ class Leg:
         if guess is not None:
             options = [resolution.moved(guess, mesh)]
         else:
-            options = [self._continued(mesh)] if past else starts(job, resolution, mesh)
+            options = (
+                [continued(job, resolution, mesh, past)] if past else starts(job, resolution, mesh)
+            )
         # Shortening the window cannot mend a bad start, nor reach an end where a root vanishes.
         short = not past and mesh.widths[0, self.axis] < 1e-3 * job.model.region.spans[self.axis]
         for networks in options:
@@ -187,27 +189,6 @@ class Leg:
             if settled.converged or not bad_start:
                 break
         return settled
-
-    def _continued(self, mesh: Mesh) -> list[Pieces]:
-        """The end of the last window, held constant."""
-        assert self.last is not None
-        found = []
-        for group, network in enumerate(self.last.networks):
-            own, features = self.resolution.layout(group, mesh)
-            k = self.job.scope.leader(group).axes.index(self.axis)
-            if len(features.degrees) == 1:  # Tₙ(±1) = (±1)ⁿ
-                ends = host(network.weights)[0] @ self.sign ** np.arange(len(features))
-                held = Pieces.constant(own, features, ends, self.job.like)
-            else:
-                at_edge = np.arange(len(features.degrees)) == k
-                held = Pieces.through(
-                    lambda p, n=network, m=at_edge: n(np.where(m, self.edge, p)),
-                    own,
-                    features,
-                    self.job.like,
-                )  # type: ignore[misc]
-            found.append(self.resolution.shaped(group, held))
-        return found
 
     def _yardsticks(self, settled: Settled) -> np.ndarray:
         """What each field's local error is relative to."""
@@ -301,32 +282,9 @@ class Leg:
 
     def _refuse(self, settled: Settled | None, lost: bool = False) -> NoReturn:
         size = np.maximum(abs(self.low), abs(self.high))
-        growth = np.where(self.first_size > 0, size / (self.first_size + 1e-300), 0)
-        if (growth.max() > RUNAWAY**0.5 and self.length < self.longest / RUNAWAY) or (
-            self.last and size.max() > 1e150
-        ):
-            raise Refusal(
-                "diverged",
-                f"{self.job.scope.fields[growth.argmax()].name} blows up near {self._place()}, "
-                f"having reached {size[growth.argmax()]:.1e}. End the domain before that, or check "
-                "the signs in the equations.",
-            )
-        if lost and self.length > self.longest / RUNAWAY**1.5:
-            raise Refusal("sensitive", "")
-        if fault := settled and settled.point.fault():
-            raise Refusal(
-                "diverged",
-                f"{fault}. A root, power or logarithm there is outside its range, or a denominator "
-                "is zero. End the domain before that, or guard the term, as in Max(u, 0).",
-            )
-        if self.job.model.switches and self.length > 1e3 * self._shortest():
-            raise Refusal(
-                "stalled",
-                f"The solution sticks to a switch near {self._place()}, as with dry friction at "
-                "rest. Smooth the switch, as with tanh(v/small) for sign(v), or end the domain there.",
-            )
-        raise Refusal(
-            "diverged",
-            f"The solution cannot be continued past {self._place()}: it or its slope blows up "
-            "there. End the domain before that, or check the signs in the equations.",
+        growth = np.where(self.first_size > 0, size / (self.first_size + UNDERFLOW), 0)
+        collapse, stuck = self.longest / self.length, self.length > 1e3 * self._shortest()
+        fault = settled and settled.point.fault()
+        raise dead_end(
+            self.job, self._place(), size * (growth > 0), growth, collapse, lost, stuck, fault
         )

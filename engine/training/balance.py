@@ -29,10 +29,10 @@ class GradientBalance:
             for part, residual in zip(parts, point.moved(step).residuals):
                 squares = (residual.view(-1, len(part.terms)) ** 2).sum(dim=0)
                 for term in dict.fromkeys(part.terms):
-                    loss = sum(s for s, t in zip(squares, part.terms) if t is term)
+                    loss = torch.stack([s for s, t in zip(squares, part.terms) if t is term]).sum()
                     pulls[term] = float(
                         torch.autograd.grad(loss, step, retain_graph=True)[0].norm()
-                    )  # type: ignore[arg-type]
+                    )
         target = np.mean([pull for term, pull in pulls.items() if term.kind == "equation"])
         for part in parts:
             factors = [

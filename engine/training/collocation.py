@@ -12,12 +12,17 @@ from engine.compiler.nodes import Probe, column
 from engine.compiler.program import Program
 from engine.errors import ProblemError, choices
 from engine.geometry.mesh import Mesh
-from engine.geometry.places import Sample, fill, normals, sample
+from engine.geometry.places import Place, Sample, fill, normals, sample
 from engine.geometry.rules import Rule
 from engine.networks.batch import Batch, Networks, Sites
 from engine.networks.plan import Plan
 from engine.settings import Weighting
 from engine.training.objective import Objective, Part
+
+# Values on a box's faces, and periodic ends, are built into the pieces of a PDE: their rows get
+# this weight, so QR meets them first, and they hold a million times more closely than the rest.
+# Scattered points in many dimensions cannot pin a face, and there it only costs accuracy.
+BUILT_IN = 1e3
 
 
 class Past(NamedTuple):
@@ -33,6 +38,7 @@ class _Bundle(NamedTuple):
     terms: list[Term]  # the term of each row
     emphasis: np.ndarray
     loads: np.ndarray
+    built_in: np.ndarray
 
 
 class Collocation:
@@ -82,26 +88,57 @@ class Collocation:
         loads = [
             self._load(e) * (term.kind == "equation") for term in terms for e in term.expressions
         ]
-        return _Bundle(plan, rows, np.sqrt(weights), np.array(loads))
+        return _Bundle(
+            plan,
+            rows,
+            np.sqrt(weights),
+            np.array(loads),
+            np.array([plan.linear and self._fixes_a_face(t) for t in rows]),
+        )
+
+    def _fixes_a_face(self, term: Term) -> bool:
+        on_faces = all(
+            place == Place(place.fixed) and len(place.fixed) == 1 for place in term.places
+        )
+        values = not any(any(probe.orders) for probe in term.probes)
+        return term.kind == "condition" and on_faces and values and not self.is_fixed(term)
 
     def _load(self, expression: sp.Expr) -> float:
         scope = self.model.scope
         known = [a for a in sp.Add.make_args(expression) if not a.has(Probe, sp.Integral, sp.Dummy)]
         if not known:
             return 0.0
-        lines = [np.union1d(cuts, np.linspace(*cuts[[0, -1]], 17)) for cuts in self.model.cuts]
+        lines = [
+            np.union1d(cuts, scope.region.line(a, 17)) for a, cuts in enumerate(self.model.cuts)
+        ]
         count = max(map(len, lines))
         columns = {c: np.resize(line, count) for c, line in zip(scope.coordinates, lines)}
         sizes = np.abs(Program(known, scope).numbers(columns)).sum(axis=0)
         return float(sizes[np.isfinite(sizes)].max(initial=0))
 
-    def _part(self, bundle: _Bundle, networks: Networks, found: Sample, sites: Sites) -> Part:
+    def _part(
+        self,
+        bundle: _Bundle,
+        networks: Networks,
+        found: Sample,
+        sites: Sites,
+        built_in: np.ndarray | bool = False,
+    ) -> Part:
         sites.columns = {**dict(zip(self.model.scope.coordinates, found.points.T)), **sites.columns}
         batch = Batch(bundle.plan, networks, sites, self.model.cuts)
         shares = found.weights[batch.take] * batch.used
-        return Part(
+        part = Part(
             batch, bundle.terms, found.points, found.cells, shares, bundle.emphasis, bundle.loads
         )
+        if np.any(built_in) and len(self.model.cuts) in (2, 3) and all(n.linear for n in networks):
+            chosen = (
+                built_in
+                if part.kind == "condition"
+                else np.asarray(built_in)[batch.take][..., None]
+            )
+            part.strength = np.where(chosen, BUILT_IN, 1.0)
+            part.reweigh()
+        return part
 
     def _held(
         self, bundle: _Bundle, networks: Networks, mesh: Mesh, rule: Rule, past: Past | None
@@ -128,7 +165,7 @@ class Collocation:
                 [normals(region, p, s.points) for p, s in zip(places, samples)]
             )
             columns = dict(zip(directions, outward.T))
-        yield self._part(bundle, networks, found, Sites(count, columns))
+        yield self._part(bundle, networks, found, Sites(count, columns), bundle.built_in)
 
     def _joined(
         self,
@@ -162,7 +199,13 @@ class Collocation:
                 chosen = {key: numbers[found.cells] for key, numbers in pieces.items()}
                 cells = next(iter(chosen.values())) if own is mesh else mesh.locate(found.points)
                 sites = Sites(count, columns, chosen, finished)
-                yield self._part(bundle, networks, found._replace(cells=cells), sites)
+                yield self._part(
+                    bundle,
+                    networks,
+                    found._replace(cells=cells),
+                    sites,
+                    ends[found.cells] != found.points[:, axis],
+                )
 
         if len(own) > 1 or axis in model.periodic:
             before, after, faces = own.faces(k, axis in model.periodic)

@@ -123,7 +123,7 @@ class Point:
 
     @cached_property
     def rows(self) -> list[Rows]:
-        objective, found = self.objective, []
+        objective, found = self.objective, list[Rows]()
         for part, state, residual in zip(objective.parts, self.states, self.residuals):
             if part.shares.size > TALL and part.kind == "data" and not part.batch.plan.integrals:
                 found += self._tall(part, state, residual)

@@ -55,7 +55,7 @@ def gauss_newton(
 def anderson(
     point: Point, stepper: Stepper, units: Tensor, refresh: Refresh = unchanged
 ) -> Iterator[Point]:
-    """Gauss-Newton near a fit whose misfits stay large, where it alone converges slowly or not at all.
+    """Gauss-Newton for misfits that stay large, where it alone converges slowly or not at all.
 
     Each move is the mix of the last few that would have left the least step (Anderson, 1965).
     """

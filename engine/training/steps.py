@@ -9,14 +9,19 @@ from torch import Tensor
 
 from engine.networks.base import host, placed
 from engine.training.factor import Factor
-from engine.training.objective import Point
+from engine.training.objective import RIDGE, Point
 from engine.training.zeros import without_rounding
+
+# Conjugate gradients get this many iterations to cut the gradient by this factor.
+ITERATIONS, REDUCTION = 25, 1e-3
 
 
 @dataclass
 class Stepper:
     #: Skip the pivoting safeguards for a square problem on one piece, and solve it by LU.
     quick: bool = False
+    #: Use the last factorisation to precondition the next undamped step, while that converges.
+    reuse: bool = False
     #: The share of the way to a bound that one step may go.
     reach: float = 1.0
     #: Whether zero counts as a bound for a constant that is not yet there.
@@ -36,6 +41,15 @@ class Stepper:
             self.last = without_rounding(
                 point, torch.linalg.solve_ex(point.dense(), -point.vector)[0]
             )
+            return self.last
+        if (
+            self.reuse
+            and self.factor
+            and self._room(point) is None
+            and (step := _preconditioned(point, self.factor)) is not None
+        ):
+            change = point.push(step)
+            self.gain, self.last = float(change @ change), without_rounding(point, step)
             return self.last
         self.factor = None  # frees the last one first
         self.factor = factor = point.factor(damping + self.restraint)
@@ -75,6 +89,24 @@ class Stepper:
         low, high = self.reach * (bounds.T - values)
         start = sum(objective.lengths[:group])
         return slice(start, start + len(bounds)), np.minimum(low, 0), np.maximum(high, 0)
+
+
+def _preconditioned(point: Point, factor: Factor) -> Tensor | None:
+    """The Gauss-Newton step by conjugate gradients, with the R of a nearby point; None if slow."""
+    ridge, residual = RIDGE * point.column_norms, -point.vector
+    step, direction, first, last = torch.zeros_like(ridge), torch.zeros_like(ridge), 0.0, np.inf
+    for _ in range(ITERATIONS):
+        gradient = factor.solve_transposed((point.pull(residual) - ridge**2 * step)[:, None])[:, 0]
+        size = float(gradient @ gradient)
+        first = first or size
+        if size <= REDUCTION**2 * first:
+            return step
+        direction, last = gradient + size / last * direction, size
+        move = factor.solve(direction[:, None])[:, 0]
+        change = point.push(move)
+        length = size / (change @ change + (ridge * move).square().sum())
+        step, residual = step + length * move, residual - length * change
+    return None
 
 
 def _bounded(triangle: Tensor, right: Tensor, low: np.ndarray, high: np.ndarray) -> Tensor:

@@ -18,7 +18,9 @@ ROUNDING = 1e-13
 
 def zero_fields(point: Point) -> np.ndarray:
     own = (
-        ~host(n.weights).any(axis=(0, 2)) if isinstance(n, Pieces) else np.zeros(n.outputs, bool)
+        np.count_nonzero(host(n.weights), axis=(0, 2)) == 0
+        if isinstance(n, Pieces)
+        else np.zeros(n.outputs, bool)
         for n in point.networks
     )
     return by_field(point.objective.model.scope, own)

@@ -52,7 +52,7 @@ def loosest(point: Point, factor: Factor, scales: np.ndarray, rng: np.random.Gen
 def branching(model: Model, networks: Networks) -> np.ndarray:
     """Which fields are zero but could also leave it, as with u′ = √u: their slope is infinite."""
     scope = model.scope
-    zero = ~extremes(networks, scope).any(axis=0)
+    zero = abs(extremes(networks, scope)).max(axis=0) == 0
     found = np.zeros(len(zero))
     if zero.any():
         program = Program(

@@ -6,15 +6,15 @@ import sys
 import time
 
 import numpy as np
-from engine_problems import synthesize
-from engine_problems.pressure import pressure
-from engine_problems.thermocouples import thermocouples
 from numpy.polynomial import chebyshev
 from scipy.interpolate import LSQBivariateSpline
 from sympy import Function, symbols
 from timing import isolated, relative_error
 
 from engine import solve
+from engine_problems import synthesize
+from engine_problems.pressure import pressure
+from engine_problems.thermocouples import thermocouples
 
 DRAWS, VISCOSITY = 50, 0.025
 x, y, t = symbols("x y t")
@@ -36,7 +36,12 @@ def calibration():
     depths, times = np.meshgrid(np.linspace(0, 0.04, 21), np.linspace(0, 180, 61))
     rise = TRUTH - synthesize.kovasznay(np.array(0.25), np.array(0.0))["p"]
     cases = {
-        "temperature": (thermocouples, temperature, {x: depths, t: times}, synthesize.wall(depths, times)),
+        "temperature": (
+            thermocouples,
+            temperature,
+            {x: depths, t: times},
+            synthesize.wall(depths, times),
+        ),
         "pressure difference": (pressure, p - p.subs({x: 0.25, y: 0}), {x: X, y: Y}, rise),
     }
     for name, (make, expression, points, truth) in cases.items():
@@ -53,11 +58,15 @@ def spline(readings, across, up):
     knots = np.linspace(-0.5, 1, across + 2)[1:-1], np.linspace(-0.5, 0.5, up + 2)[1:-1]
     box = [-0.5, 1, -0.5, 0.5]
     u, v = (
-        LSQBivariateSpline(readings["x"], readings["y"], readings[name], *knots, bbox=box, kx=5, ky=5).ev
+        LSQBivariateSpline(
+            readings["x"], readings["y"], readings[name], *knots, bbox=box, kx=5, ky=5
+        ).ev
         for name in "uv"
     )
     gradient = [
-        VISCOSITY * (f(X, Y, 2, 0) + f(X, Y, 0, 2)) - u(X, Y) * f(X, Y, 1, 0) - v(X, Y) * f(X, Y, 0, 1)
+        VISCOSITY * (f(X, Y, 2, 0) + f(X, Y, 0, 2))
+        - u(X, Y) * f(X, Y, 1, 0)
+        - v(X, Y) * f(X, Y, 0, 1)
         for f in (u, v)
     ]
     basis = chebyshev.chebvander2d((X - 0.25) / 0.75, 2 * Y, (10, 10))
@@ -78,12 +87,19 @@ def deepxde(readings, seconds, weight):
         def d(i, j):
             return dde.grad.jacobian(out, at, i=i, j=j)
 
-        friction = [sum(dde.grad.hessian(out, at, component=i, i=j, j=j) for j in (0, 1)) for i in (0, 1)]
-        momentum = [out[:, :1] * d(i, 0) + out[:, 1:2] * d(i, 1) + d(2, i) - VISCOSITY * friction[i] for i in (0, 1)]
+        friction = [
+            sum(dde.grad.hessian(out, at, component=i, i=j, j=j) for j in (0, 1)) for i in (0, 1)
+        ]
+        momentum = [
+            out[:, :1] * d(i, 0) + out[:, 1:2] * d(i, 1) + d(2, i) - VISCOSITY * friction[i]
+            for i in (0, 1)
+        ]
         return [*momentum, d(0, 0) + d(1, 1)]
 
     sites = np.column_stack([readings["x"], readings["y"]])
-    seen = [dde.icbc.PointSetBC(sites, readings[n][:, None], component=i) for i, n in enumerate("uv")]
+    seen = [
+        dde.icbc.PointSetBC(sites, readings[n][:, None], component=i) for i, n in enumerate("uv")
+    ]
     data = dde.data.PDE(dde.geometry.Rectangle([-0.5, -0.5], [1, 0.5]), flow, seen, 600)
     model = dde.Model(data, dde.nn.FNN([2, 32, 32, 32, 3], "tanh", "Glorot normal"))
     dde.optimizers.set_LBFGS_options(maxiter=10**6, gtol=0)
@@ -113,7 +129,10 @@ def scaling():
 
 
 if sys.argv[1].isdigit():
-    readings, begun = synthesize.pressure(np.random.default_rng(0), int(sys.argv[1])), time.perf_counter()
+    readings, begun = (
+        synthesize.pressure(np.random.default_rng(0), int(sys.argv[1])),
+        time.perf_counter(),
+    )
     error = pressure_error(fitted(pressure(), readings)(p, {x: X, y: Y}))
     print(json.dumps({"seconds": time.perf_counter() - begun, "error": error}))
 else:

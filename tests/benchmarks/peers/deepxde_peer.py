@@ -164,7 +164,7 @@ def main():
         dde.optimizers.set_LBFGS_options(maxcor=s["history"], gtol=s["gtol"], maxiter=maxiter)
         # By default callbacks see L-BFGS only every 1000 iterations.
         dde.optimizers.LBFGS_options.update(iter_per_step=50, fun_per_step=100)
-        # torch's L-BFGS drops curvature pairs below an absolute 1e-10; a scaled-up loss avoids that.
+        # torch's L-BFGS drops curvature pairs below an absolute 1e-10; a larger loss avoids that.
         model.compile("L-BFGS", loss_weights=[s["loss_scale"]] * (1 + len(data.bcs)), verbose=0)
         model.train(**quiet)
         if maxiter == 500:

@@ -23,7 +23,7 @@ def tuned_options(s, end):
     def loss(residual, funcs, coords):
         (x,), (t,) = funcs, coords  # the first point is t = 0
         start = 0 if s["hard"] else (x[0, 0] - 1) ** 2 + diff(x, t)[0, 0] ** 2
-        # torch's L-BFGS drops curvature pairs below an absolute 1e-10; a scaled-up loss avoids that.
+        # torch's L-BFGS drops curvature pairs below an absolute 1e-10; a larger loss avoids that.
         return s["loss_scale"] * ((residual**2).mean() + start)
 
     net = FCNN(hidden_units=s["hidden"], actv=SinActv)

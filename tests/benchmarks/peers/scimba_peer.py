@@ -154,7 +154,7 @@ def main():
     while not done:
         state = jax.block_until_ready(train(state))
         steps += s["steps_per_call"]
-        done = run.record(lambda p: predict(state[0], p))
+        done = run.record(lambda p, state=state: predict(state[0], p))
     run.report(steps=steps, parameters=space.ndof, build_seconds=round(before, 3))
 
 

@@ -1,0 +1,99 @@
+"""PDEs with readings: hidden fields, gauges and bands, against closed forms."""
+
+import numpy as np
+import pytest
+import sympy as sp
+from support import U, grid, relative_error, solve, t, values, x, y
+
+import engine
+from engine import Condition, Data, Problem, Unknown, boundary
+
+field, plane = U(x, t), U(x, y)
+BOX, SQUARE = {x: (0, 1), t: (0, 1)}, {x: (0, 1), y: (0, 1)}
+DECAY = sp.exp(-(sp.pi**2) * t / 5) * sp.sin(sp.pi * x)
+
+
+def readings(truths, box, count, sigma):
+    rng = np.random.default_rng(0)
+    sites = {c: rng.uniform(low, high, count) for c, (low, high) in box.items()}
+    noisy = {name: values(v, sites) + rng.normal(0, sigma, count) for name, v in truths.items()}
+    return {c.name: column for c, column in sites.items()} | noisy
+
+
+def assert_band(solution, expression, truth, points, limit):
+    found, expected = solution(expression, points), values(truth, points)
+    std = solution.std(expression, points)
+    assert relative_error(found, expected) < limit
+    assert np.mean(abs(found - expected) <= 3 * std) > 0.9
+    assert np.linalg.norm(std) < 2 * limit * np.linalg.norm(expected)
+
+
+def test_diffusivity_equals_the_closed_form_fit():
+    from scipy.optimize import curve_fit
+
+    alpha, table = sp.Symbol("alpha"), readings({"u": DECAY}, BOX, 100, 0.01)
+    known = [Condition(field - sp.sin(sp.pi * x), {t: 0}), Condition(field, boundary(x))]
+    problem = Problem(
+        field.diff(t) - alpha * field.diff(x, 2),
+        BOX,
+        conditions=known,
+        parameters={alpha: Unknown(bounds=(0, None))},
+        data=Data(table, sigma=0.01),
+    )
+    (value,), ((variance,),) = curve_fit(
+        lambda _, a: np.exp(-a * np.pi**2 * table["t"]) * np.sin(np.pi * table["x"]),
+        None, table["u"], [0.2], np.full(100, 0.01), absolute_sigma=True,
+    )  # fmt: skip
+    found = solve(problem).parameters[alpha]
+    assert found.value == pytest.approx(value, abs=0.1 * found.std)
+    assert found.std == pytest.approx(variance**0.5, rel=0.02)
+
+
+def test_bands_widen_away_from_the_sensors():
+    table = readings({"u": DECAY}, {x: (0.3, 0.7), t: (0, 1)}, 200, 0.005)
+    solution = solve(Problem(field.diff(t) - field.diff(x, 2) / 5, BOX, data=Data(table)))
+    assert_band(solution, field, DECAY, grid(BOX, 400), 0.05)
+    assert solution.std(field, {x: 0, t: 0.5}) > 2 * solution.std(field, {x: 0.5, t: 0.5})
+
+
+def test_unknown_source():
+    source, shape = sp.Function("q")(t), sp.cos(sp.pi * x)
+    truth = shape * sp.exp(-t) + sp.sin(3 * t)
+    problem = Problem(
+        field.diff(t) - field.diff(x, 2) / sp.pi**2 - source,
+        BOX,
+        conditions=[Condition(field - shape, {t: 0}), Condition(field.diff(x), boundary(x))],
+        parameters={source: Unknown()},
+        data=Data(readings({"u": truth}, BOX, 300, 0.01)),
+    )
+    assert_band(solve(problem), source, 3 * sp.cos(3 * t), grid({t: (0, 1)}, 50), 0.03)
+
+
+def test_pressure_has_zero_mean_and_only_its_level_is_free(tmp_path):
+    a, b, p = (sp.Function(name)(x, y) for name in "abp")
+    inertia = [a * f.diff(x) + b * f.diff(y) + p.diff(axis) for f, axis in ((a, x), (b, y))]
+    friction = [f.diff(x, 2) + f.diff(y, 2) for f in (a, b)]
+    equations = [*(m - f / 10 for m, f in zip(inertia, friction)), a.diff(x) + b.diff(y)]
+    table = readings({"a": x, "b": -y}, SQUARE, 300, 0.01)
+    solve(Problem(equations, SQUARE, data=Data(table)), max_seconds=60).save(tmp_path / "flow")
+    solution, points = engine.load(tmp_path / "flow"), grid(SQUARE, 100)
+    assert solution.undetermined == ("p",)
+    assert abs(solution(sp.Integral(p, (x, 0, 1), (y, 0, 1)))) < 1e-8
+    assert np.isinf(solution.std(p, points)).all()
+    assert_band(solution, p - p.subs({x: 0, y: 0}), -(x**2 + y**2) / 2, points, 0.03)
+    assert_band(solution, p.diff(x), -x, points, 0.05)
+
+
+def test_grid_with_cells_masked_by_an_obstacle():
+    across, up = np.linspace(0, 1, 20)[:, None], np.linspace(0, 1, 20)[None, :]
+    noisy = across * up + np.random.default_rng(0).normal(0, 0.01, (20, 20))
+    hidden = (across - 0.5) ** 2 + (up - 0.5) ** 2 < 0.04
+    problem = Problem(
+        plane.diff(x, 2) + plane.diff(y, 2),
+        SQUARE,
+        region=(x - 0.5) ** 2 + (y - 0.5) ** 2 >= 0.04,
+        data=Data({"x": across, "y": up, "u": np.ma.masked_where(hidden, noisy)}),
+    )
+    solution = solve(problem)
+    assert solution.fit[plane].left_out == hidden.sum()
+    assert_band(solution, plane, x * y, grid({x: (0, 0.25), y: (0, 1)}, 100), 0.03)
