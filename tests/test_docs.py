@@ -13,7 +13,7 @@ def samples(name):
     return re.findall(r"```python\n(.*?)```", PAGES[name].read_text("utf-8"), re.DOTALL)
 
 
-@pytest.mark.parametrize("name", filter(samples, sorted(PAGES)))
+@pytest.mark.parametrize("name", [name for name in sorted(PAGES) if samples(name)])
 def test_samples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -147,7 +147,7 @@ REFUSED = {
     ),
     "condition with no place": ({"conditions": [Eq(u, 1), Eq(du, 0)]}, "at="),
     "unsupported function": (equation(ddu + sp.zeta(t + 2)), "zeta is not supported"),
-    "impulse at an end": (equation(ddu + DiracDelta(t)), "DiracDelta sits on an end"),
+    "impulse at an end": (equation(ddu + DiracDelta(t)), "DiracDelta on an end"),
     "derivative of an impulse": (equation(ddu + DiracDelta(t - 0.5, 1)), "not its derivatives"),
     "point that depends on the solution": (equation(ddu + U(u)), "depends on an unknown"),
     "order too high": (equation(u.diff(t, 13)), "above order 12"),

@@ -54,6 +54,7 @@ def draw(solution: "Solution", expressions: Sequence[Any]) -> Figure:
         across = (
             1 + (len(panels) > 4) if on_a_line else min(len(panels), 2 if len(panels) == 4 else 3)
         )
+        across += across == 3 and bool(solution.outcome.deviations) and len(panels) > 3  # in pairs
         down = -(-len(panels) // across)
         size = (
             (7.5 + 4 * (across - 1), max(2.1 * down, 3.6) + 0.5)

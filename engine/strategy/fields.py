@@ -9,6 +9,7 @@ data choose the prior.
 from dataclasses import replace
 
 import numpy as np
+from torch import Tensor
 
 from engine.networks.batch import Networks
 from engine.networks.moments import by_field, sampled
@@ -23,6 +24,7 @@ from engine.strategy.refine import local_errors, refined, splittable
 from engine.strategy.resolution import Resolution
 from engine.strategy.starts import HELD, LEVELS, guessed
 from engine.training.objective import Point
+from engine.training.optimizers import gauss_newton
 from engine.training.steps import Stepper
 from engine.verdict.covariance import degrees_of_freedom, draws
 from engine.verdict.coverage import uncovered
@@ -56,7 +58,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         job.offer(point.networks)
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
-        borne = blend.firmness > LEAST_FIRMNESS and strain(point) < 30 * BEARABLE
+        borne = blend.firmness > LEAST_FIRMNESS and strain(point) < BEARABLE + 0.05 * point.loss
         if borne or errors.max() < job.tolerance / 10:
             whole = blend.copy(job=job)
             outcome, fitted = _judged(whole, point.networks, relax)
@@ -152,49 +154,50 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
     """The outcome if the verdict passes, and the degrees of freedom that the fit spends."""
     job, point = blend.job, blend.at(networks)
     damping, free = blend.anchored(point)
+    point, spread, fitted = _finished(blend, point, damping)
+    units = blend.units(point)
+    point = centred(point, free, units)
     # A weight that no term sees stays put by itself, and needs no anchor in the richer network.
-    entangled = bool(
-        ((free / blend.units(point)[:, None])[point.column_norms != 1].abs() > 1e-3).any()
-    )
-    stepper = Stepper(restraint=damping)
-    for _ in range(6):
-        before, point = point, point.moved(stepper(point))
-        job.loop.record(point)
-        if stepper.gain < SHARE**2:
-            break
-    assert stepper.factor is not None
-    noise = draws(stepper.factor, job.rng)
-    fitted = degrees_of_freedom(before, noise)
-    del before, stepper
-    point = centred(point, free, blend.units(point))
-    # Beside a prior, the slack in the equations is part of the model, and is in the error bars.
-    firmer = 1 if _is_open(blend) else 3
-    richer = blend.copy(resolution=blend.resolution.richer, firmness=firmer * blend.firmness)
-    rich = richer.at(point.networks)
-    implied, stepper = (
-        richer.implied(rich),
-        Stepper(restraint=richer.anchored(rich, entangled)[0]),
-    )
-    rich = rich.moved(stepper(rich))
-    errors = relative_errors(point.networks, rich.networks, job.scope, implied, job.tolerance)
-    left = misfit(rich).error
-    del rich, stepper
-    samples = [
-        [sampled(n, job.scope, g) for g, n in enumerate(as_networks(point, d))] for d in noise.T
-    ]
-    spread = np.sqrt(
-        sum(by_field(job.scope, (shares @ v**2 for v, shares in own)) for own in samples)
-    )
+    seen = (free / units[:, None])[point.column_norms != 1]
+    errors, left = _errors(blend, point.networks, bool((seen.abs() > 1e-3).any()))
     names = np.array([field.name for field in job.scope.fields])
     allowed = {
         name: max(job.tolerance, relax * SHARE * np.hypot.reduce(spread[names == name]) / size)
         for name, (_, size) in errors.items()
     }
-    worst = max(error for error, _ in errors.values())
-    outcome = replace(
-        job.offer(point.networks, max(worst, left)), tolerance=float(max(allowed.values()))
-    )
-    if left > max(allowed.values()) or any(errors[name][0] > allowed[name] for name in errors):
+    loosest_allowed = float(max(allowed.values()))
+    outcome = job.offer(point.networks, max(left, *(error for error, _ in errors.values())))
+    if left > loosest_allowed or any(errors[name][0] > allowed[name] for name in errors):
         return None, fitted
     blend.noise.estimate(point, fitted)
+    outcome = replace(outcome, tolerance=loosest_allowed)
     return appraise(blend, point, outcome, fitted, bool(free.numel())), fitted
+
+
+def _finished(blend: Blend, point: Point, damping: Tensor) -> tuple[Point, np.ndarray, float]:
+    """The fit to all readings, each field's statistical error, and the degrees of freedom."""
+    job, stepper = blend.job, Stepper(restraint=damping)
+    for trial in job.loop.run(gauss_newton(point, stepper, search=False), 6):
+        before, point = point, trial
+        if stepper.gain < SHARE**2:
+            break
+    assert stepper.factor is not None
+    noise, squares = draws(stepper.factor, job.rng), np.zeros(len(job.scope.fields))
+    for draw in noise.T:
+        samples = (sampled(n, job.scope, g) for g, n in enumerate(as_networks(point, draw)))
+        squares += by_field(job.scope, (shares @ values**2 for values, shares in samples))
+    return point, np.sqrt(squares), degrees_of_freedom(before, noise)
+
+
+def _errors(
+    blend: Blend, networks: Networks, any_free: bool
+) -> tuple[dict[str, tuple[float, float]], float]:
+    """The relative errors by the richer network's correction, and the residual that it leaves."""
+    # Beside a prior, the slack in the equations is part of the model, and is in the error bars.
+    job, firmer = blend.job, 1 if _is_open(blend) else 3
+    richer = blend.copy(resolution=blend.resolution.richer, firmness=firmer * blend.firmness)
+    rich = richer.at(networks)
+    implied = richer.implied(rich)
+    rich = rich.moved(Stepper(restraint=richer.anchored(rich, any_free)[0])(rich))
+    errors = relative_errors(networks, rich.networks, job.scope, implied, job.tolerance)
+    return errors, misfit(rich).error

@@ -42,16 +42,24 @@ def scaled(job: Job, point: Point) -> tuple[Point, Scales]:
 
 
 def settle(
-    job: Job, objective: Objective, networks: Networks, accuracy: float, patient: bool
+    job: Job,
+    objective: Objective,
+    networks: Networks,
+    accuracy: float,
+    patient: bool,
+    floor: np.ndarray | float = 0.0,
 ) -> Settled:
-    """Gauss-Newton; if `patient`, with a line search, and Levenberg-Marquardt where that fails."""
-    settled = _newton(job, objective.at(networks), accuracy, patient)
+    """Gauss-Newton; if `patient`, with a line search, and Levenberg-Marquardt where that fails.
+
+    `accuracy` is relative to each field's variation here, or to `floor` if that is larger.
+    """
+    settled = _newton(job, objective.at(networks), accuracy, patient, floor)
     if settled.converged or not patient or not np.isfinite(settled.point.loss):
         return settled
     if job.model.switches and settled.point.loss < CHATTER:
         return settled
     point = scaled(job, settled.point)[0]
-    return _newton(job, _damped(job, point), accuracy, patient)
+    return _newton(job, _damped(job, point), accuracy, patient, floor)
 
 
 def _damped(job: Job, point: Point) -> Point:
@@ -64,7 +72,9 @@ def _damped(job: Job, point: Point) -> Point:
     return point
 
 
-def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
+def _newton(
+    job: Job, point: Point, accuracy: float, patient: bool, floor: np.ndarray | float
+) -> Settled:
     point, scales = scaled(job, point)
     stepper = Stepper(
         quick=job.axes == 1 and not patient and point.objective.continues, reuse=job.axes > 1
@@ -95,7 +105,8 @@ def _newton(job: Job, point: Point, accuracy: float, patient: bool) -> Settled:
         )
         size = np.maximum(size, scales.implied) + 1e-300
         excess = (
-            change / np.maximum(NEWTON_SHARE * accuracy * variation, 4 * EPSILON * size)
+            change
+            / np.maximum(NEWTON_SHARE * accuracy * np.maximum(variation, floor), 4 * EPSILON * size)
         ).max()
         shrinking = excess / previous if steps > 1 else 1.0
         done = stepper.last is not None and (

@@ -180,7 +180,7 @@ class Leg:
             if not past:
                 job.offer(networks)
             objective = job.collocation.objective(networks, mesh, resolution.rule, past)
-            settled = settle(job, objective, networks, self.accuracy, patient=False)
+            settled = settle(job, objective, networks, self.accuracy, False, self._floor())
             invalid = not np.isfinite(settled.point.loss)
             bad_start = short and (invalid or not job.model.orders[:, self.axis].all())
             at_end = invalid and self.stops[0] in mesh.cells[0, self.axis] and settled.steps > 0
@@ -190,6 +190,11 @@ class Leg:
                 break
         return settled
 
+    def _floor(self) -> np.ndarray | float:
+        """What decays may come back, so it is followed this far down; further in a tighter pass."""
+        depth = min(1e-3, (self.accuracy / 1e-11) ** 10)
+        return depth * (self.high - self.low) if self.last else 0.0
+
     def _yardsticks(self, settled: Settled) -> np.ndarray:
         """What each field's local error is relative to."""
         if self.job.axes > 1:
@@ -197,9 +202,7 @@ class Leg:
         low, high = extremes(settled.point.networks, self.job.scope)
         size = np.maximum(abs(low), abs(high))
         low, high = np.minimum(low, self.low), np.maximum(high, self.high)
-        # What decays may come back, so it is followed down, the further the tighter the pass.
-        depth = min(1e-3, (self.accuracy / 1e-11) ** 10)
-        wanted = np.minimum(high - low, np.maximum(size, depth * np.maximum(abs(low), abs(high))))
+        wanted = np.minimum(high - low, np.maximum(size, self._floor()))
         return above_rounding(
             wanted, size, settled.scales.implied * (low * high <= 0), self.accuracy
         )
@@ -229,10 +232,10 @@ class Leg:
         if job.axes == 1:
             spectrum = spectra(job, shadow, mesh, scales, 0)
             missed += tails(spectrum, self.resolution)[0] / (10 * self.accuracy)
+        if checked.loosest and is_free(job, checked.loosest):
+            job.offer(networks)
+            job.refuse_freedom(checked.loosest.sizes)
         if missed <= 1 and (past is None or job.axes > 1):
-            if checked.loosest and is_free(job, checked.loosest):
-                job.offer(networks)
-                job.refuse_freedom(checked.loosest.sizes)
             left = (found := misfit(checked.corrected)).error
             if job.axes == 1 and left > max(job.tolerance, 1e3 * self.accuracy, 1e-6):
                 job.refuse_misfit(found)

@@ -13,9 +13,9 @@ from engine.compiler.program import Program
 from engine.errors import ProblemError, choices
 from engine.geometry.mesh import Mesh
 from engine.geometry.places import Place, Sample, fill, normals, sample
-from engine.geometry.rules import Rule
+from engine.geometry.rules import Rule, line
 from engine.networks.batch import Batch, Networks, Sites
-from engine.networks.plan import Plan
+from engine.networks.plan import Integration, Plan
 from engine.settings import Weighting
 from engine.training.objective import Objective, Part
 
@@ -39,6 +39,7 @@ class _Bundle(NamedTuple):
     emphasis: np.ndarray
     loads: np.ndarray
     built_in: np.ndarray
+    density: int
 
 
 class Collocation:
@@ -94,6 +95,7 @@ class Collocation:
             np.sqrt(weights),
             np.array(loads),
             np.array([plan.linear and self._fixes_a_face(t) for t in rows]),
+            max((_density(i, self.model) for i in plan.integrals), default=1),
         )
 
     def _fixes_a_face(self, term: Term) -> bool:
@@ -125,7 +127,7 @@ class Collocation:
         built_in: np.ndarray | bool = False,
     ) -> Part:
         sites.columns = {**dict(zip(self.model.scope.coordinates, found.points.T)), **sites.columns}
-        batch = Batch(bundle.plan, networks, sites, self.model.cuts)
+        batch = Batch(bundle.plan, networks, sites, self.model.cuts, bundle.density)
         shares = found.weights[batch.take] * batch.used
         part = Part(
             batch, bundle.terms, found.points, found.cells, shares, bundle.emphasis, bundle.loads
@@ -220,3 +222,24 @@ class Collocation:
             yield from part(
                 faces, faces[:, k, 0], {mine: np.arange(len(own))}, {theirs: past.networks[group]}
             )
+
+
+def _density(integration: Integration, model: Model) -> int:
+    """How many times the usual quadrature its kernel needs, whatever the solution is.
+
+    A kernel that no density settles has a kink, and the quadrature is split there instead.
+    """
+    program, variable = integration.integrand.program, integration.integral.variables[-1]
+    outer = {c: model.region.line(a, 5)[:, None] for a, c in enumerate(model.scope.coordinates)}
+    columns = dict.fromkeys((*program.inputs, *integration.limits.inputs), np.ones((1, 1))) | outer
+    low, high = integration.limits.numbers(columns)
+    nodes, shares = line(30)
+    last = np.inf
+    for density in (1, 2, 4, 8, 16, 32):
+        unit = (nodes + np.arange(density)[:, None]).ravel() / density
+        values = program.numbers(columns | {variable: low + (high - low) * unit})[0]
+        total = values @ np.tile(shares, density) / density
+        if abs(total - last).max() <= 1e-12 * abs(values).max():
+            return density // 2
+        last = total
+    return 1
