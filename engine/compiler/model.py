@@ -103,6 +103,11 @@ class Term:
     experiment: str = ""
     stated: sp.Basic | None = None
 
+    @property
+    def spreads(self) -> bool:
+        """Whether it holds along something, unlike a normalisation or a value at one point."""
+        return any(set(self.axes) - dict(place.fixed).keys() for place in self.places)
+
     @cached_property
     def probes(self) -> set[Probe]:
         return {probe for expression in self.expressions for probe in expression.atoms(Probe)}

@@ -26,6 +26,7 @@ CHANGED = 1e-5
 # Quadrature is refined until it changes by less than this, at most this many times over.
 QUADRATURE_ERROR = 1e-11
 MOST_DENSITY = 1024
+KINKED_ERROR = 1e-7
 
 
 def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]) -> np.ndarray:
@@ -126,7 +127,7 @@ class Query:
                     if (
                         last is not None
                         and abs(values - last).max()
-                        <= max(self.outcome.error, 1e-8) * abs(values).max()
+                        <= max(self.outcome.error, KINKED_ERROR) * abs(values).max()
                     ):
                         break
                     raise ValueError(

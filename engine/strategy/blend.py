@@ -56,7 +56,9 @@ class Blend:
             self.priors.setdefault(self.job.scope.slots[index][0], None)
 
     def copy(self, **changes: Any) -> "Blend":
-        noise = replace(self.noise, levels=dict(self.noise.levels), widening={})
+        noise = replace(
+            self.noise, levels=dict(self.noise.levels), widening=dict(self.noise.widening)
+        )
         return replace(self, **{"noise": noise, "priors": dict(self.priors), **changes})
 
     def thinned(self) -> "Blend":
@@ -104,7 +106,10 @@ class Blend:
                 )
                 part.strength = np.sqrt(count * cells)[..., None]
             elif part.kind != "data":
-                part.strength = self.firmness * self.strength / np.sqrt(len(self.mesh))
+                # Over an area a small piece counts for little, as it may hold a singular corner.
+                spreads = job.axes > 1 and part.terms[0].spreads
+                cells = shares[part.cells[part.batch.take], None] if spreads else shares.mean()
+                part.strength = self.firmness * self.strength * np.sqrt(cells)
         point, self.scales = scaled(job, point)
         for part in (part for part in objective.parts if part.soft and self.firmness > SETTLED):
             # From here on a fixed weight must mean the same on every mesh.

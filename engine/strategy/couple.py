@@ -76,7 +76,6 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
     networks = next(starts(job, resolution, mesh)) if start is None else start
     accuracy = max(job.tolerance / (20 if job.axes == 1 else 1), FINEST)
     events, rounds, searches, judged = Events(job), 0, 0, FIRST_VERDICT
-    moving = np.zeros(0)
     job.offer(networks)
     while True:
         rounds += 1
@@ -112,10 +111,8 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
                 )
             del checked
         del settled
-        if len(crossings):  # an event's cut replaces the one that it had last round
-            gaps = abs(moving[:, None] - crossings).min(axis=1) / job.model.region.spans[0]
-            kept = np.setdiff1d(mesh.edges[0], moving[gaps < 0.02])
-            mesh, moving = Mesh.grid([np.union1d(kept, crossings)]), np.asarray(crossings)
+        if len(crossings):
+            mesh = events.recut(mesh, np.asarray(crossings))
         else:
             mesh, resolution = refined(job, mesh, resolution, errors, accuracy, rounds)
 

@@ -11,6 +11,8 @@ from engine.strategy.job import Job
 # An event this near the end of a piece, as a share of it, counts as being on that end.
 ON_EDGE = 1e-11
 SAMPLES = 129
+# An event within this share of the span of a cut made for one is that event.
+NEAR = 0.02
 
 
 class Events:
@@ -18,6 +20,8 @@ class Events:
 
     def __init__(self, job: Job) -> None:
         self.job = job
+        self._cuts = np.zeros(0)  # where `recut` last put the events
+        self._before: tuple[np.ndarray, np.ndarray] | None = None
         self.plan = (
             Plan(job.model.switches, job.scope) if job.model.switches and job.axes == 1 else None
         )
@@ -42,6 +46,21 @@ class Events:
             first = (signs != signs[:, :1]).argmax(axis=1).clip(1)
             low, high = grid[each, first - 1], grid[each, first]
         return np.unique(high)
+
+    def recut(self, mesh: Mesh, found: np.ndarray) -> Mesh:
+        """Move the cuts made for events onto them. An event shifts with its cut, so use secants."""
+        span, cuts = self.job.model.region.spans[0], self._cuts
+        nearest = abs(found[:, None] - cuts).argmin(axis=1) if len(cuts) else np.zeros(0, int)
+        if len(set(nearest)) == len(found) and (abs(found - cuts[nearest]) < NEAR * span).all():
+            old, gaps, aims = cuts[nearest], found - cuts[nearest], found
+            if self._before is not None and len(self._before[0]) == len(old):
+                steps = gaps * (old - self._before[0]) / (self._before[1] - gaps)
+                aims = np.where(abs(steps) < 10 * abs(gaps), old + steps, found)
+            self._before, self._cuts = (old, gaps), np.union1d(np.setdiff1d(cuts, old), aims)
+        else:
+            self._before, self._cuts = None, np.union1d(cuts, found)
+        edges = np.union1d(np.setdiff1d(mesh.edges[0], cuts), self._cuts)
+        return Mesh.grid([np.union1d(edges.clip(*mesh.box[0]), self.job.model.cuts[0])])
 
     def _values(self, networks: Networks, grid: np.ndarray) -> np.ndarray:
         assert self.plan is not None

@@ -22,13 +22,13 @@ from engine.strategy.matching import descend, matched, smoothed, strain
 from engine.strategy.noise import Noise
 from engine.strategy.refine import local_errors, refined, splittable
 from engine.strategy.resolution import Resolution
-from engine.strategy.starts import HELD, LEVELS, guessed
+from engine.strategy.starts import HELD, LEVELS, constants_of, guessed, with_constants
 from engine.training.objective import Point
 from engine.training.optimizers import gauss_newton
 from engine.training.steps import Stepper
 from engine.verdict.covariance import degrees_of_freedom, draws
 from engine.verdict.coverage import uncovered
-from engine.verdict.error import misfit, relative_errors
+from engine.verdict.error import SAFETY, misfit, relative_errors
 from engine.verdict.uniqueness import as_networks, loosest
 
 LEAST_FIRMNESS, MOST_FIRMNESS = 3.0, 3000.0
@@ -64,6 +64,10 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
             outcome, fitted = _judged(whole, point.networks, relax)
             if outcome is not None:
                 return outcome
+            # Splitting slackens the equations, so pieces that bear their strain are firmed first.
+            if len(blend.mesh) > 1 and borne and blend.firmness < 10 * MOST_FIRMNESS:
+                blend.firmness *= 5
+                continue
         wider = blend.resolution.raised(errors.max(axis=0) > 0.03 * errors.max())
         width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
         gaining = residual * WORTHWHILE < before or blend.firmness > LEAST_FIRMNESS
@@ -75,7 +79,11 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
                 blend.priors |= {
                     g: None for g in blend.priors if job.scope.leader(g).role != "inferred"
                 }
-            blend.mesh, blend.resolution = refined(job, blend.mesh, blend.resolution, errors, 0.0)
+            # Small pieces bend to single readings unless they are firm, and that is no reason to split.
+            blend.firmness, marked = max(blend.firmness, FIRMNESS_WITH_PRIOR), errors.max() / 5
+            blend.mesh, blend.resolution = refined(
+                job, blend.mesh, blend.resolution, errors, marked
+            )
         point = blend.at(point.networks)
 
 
@@ -92,7 +100,19 @@ def _begun(blend: Blend) -> Point:
         )
     if _lacks_conditions(blend, networks):
         blend.priors |= {job.scope.slots[index][0]: None for index in job.scope.having("solved")}
-    point = matched(blend, networks)
+    best = _eased(blend, matched(blend, networks))
+    if (constants := job.scope.having("constant")) and strain(best) > 0.05 * best.loss:
+        # Few sensors may not show the derivatives, so also try constants that balance the terms.
+        balanced = np.copysign(
+            blend.sizes(blend.at(networks))[constants], constants_of(job, networks)
+        )
+        for factor in (0.1, 1, 10):
+            other = _eased(blend, blend.at(with_constants(job, networks, factor * balanced)))
+            best = other if other.loss < best.loss / 2 else best
+    return best
+
+
+def _eased(blend: Blend, point: Point) -> Point:
     for firmness in (0.3, LEAST_FIRMNESS):
         blend.firmness = firmness
         point = descend(blend, blend.weighed(point), 10)
@@ -131,6 +151,7 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
     chosen, blend.priors = blend.priors, dict.fromkeys(blend.priors)
     point = descend(blend, blend.weighed(point), 10)
     blend.noise.estimate(point, fitted)
+    blend.noise.allow_for_misfit(point)
     point, residual = blend.weighed(point), 0.0
     while blend.firmness < (FIRMNESS_WITH_PRIOR if _is_open(blend) else MOST_FIRMNESS):
         before, blend.firmness = strain(point), 10 * blend.firmness
@@ -159,12 +180,15 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
     point = centred(point, free, units)
     # A weight that no term sees stays put by itself, and needs no anchor in the richer network.
     seen = (free / units[:, None])[point.column_norms != 1]
-    errors, left = _errors(blend, point.networks, bool((seen.abs() > 1e-3).any()))
-    names = np.array([field.name for field in job.scope.fields])
-    allowed = {
-        name: max(job.tolerance, relax * SHARE * np.hypot.reduce(spread[names == name]) / size)
-        for name, (_, size) in errors.items()
-    }
+    entangled, names = bool((seen.abs() > 1e-3).any()), np.array([f.name for f in job.scope.fields])
+    errors, left = _errors(blend, point.networks, entangled)
+    noise = {n: np.hypot.reduce(spread[names == n]) / size for n, (_, size) in errors.items()}
+    allowed = {name: max(job.tolerance, relax * SHARE * noise[name]) for name in errors}
+    # A fixed prior leaves richer pieces new ways to follow the noise. While that stays within the
+    # error bars, the pieces count as part of the prior, and only the equations' error is judged.
+    truncated = _is_open(blend) and len(blend.mesh) > 1
+    if truncated and all(errors[name][0] <= SAFETY * noise[name] for name in errors):
+        errors, left = _errors(blend, point.networks, entangled, appeased=True)
     loosest_allowed = float(max(allowed.values()))
     outcome = job.offer(point.networks, max(left, *(error for error, _ in errors.values())))
     if left > loosest_allowed or any(errors[name][0] > allowed[name] for name in errors):
@@ -177,9 +201,9 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
 def _finished(blend: Blend, point: Point, damping: Tensor) -> tuple[Point, np.ndarray, float]:
     """The fit to all readings, each field's statistical error, and the degrees of freedom."""
     job, stepper = blend.job, Stepper(restraint=damping)
-    for trial in job.loop.run(gauss_newton(point, stepper, search=False), 6):
+    for trial in job.loop.run(gauss_newton(point, stepper, False, blend.weighed), 12):
         before, point = point, trial
-        if stepper.gain < SHARE**2:
+        if stepper.gain < (SHARE / 5) ** 2:
             break
     assert stepper.factor is not None
     noise, squares = draws(stepper.factor, job.rng), np.zeros(len(job.scope.fields))
@@ -190,13 +214,13 @@ def _finished(blend: Blend, point: Point, damping: Tensor) -> tuple[Point, np.nd
 
 
 def _errors(
-    blend: Blend, networks: Networks, any_free: bool
+    blend: Blend, networks: Networks, any_free: bool, appeased: bool = False
 ) -> tuple[dict[str, tuple[float, float]], float]:
     """The relative errors by the richer network's correction, and the residual that it leaves."""
     # Beside a prior, the slack in the equations is part of the model, and is in the error bars.
     job, firmer = blend.job, 1 if _is_open(blend) else 3
     richer = blend.copy(resolution=blend.resolution.richer, firmness=firmer * blend.firmness)
-    rich = richer.at(networks)
+    rich = replace(richer.at(networks), appeased=appeased)
     implied = richer.implied(rich)
     rich = rich.moved(Stepper(restraint=richer.anchored(rich, any_free)[0])(rich))
     errors = relative_errors(networks, rich.networks, job.scope, implied, job.tolerance)

@@ -129,7 +129,9 @@ def descend(blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0) 
     if not np.isfinite(point.loss):
         return point
     damping = blend.restraint(point) + HELD * point.column_norms * held
-    stepper = Stepper(reach=0.9, keep_signs=blend.keep_signs, restraint=damping)
+    stepper = Stepper(
+        reuse=blend.job.axes > 1, reach=0.9, keep_signs=blend.keep_signs, restraint=damping
+    )
     for trial in blend.job.loop.run(gauss_newton(point, stepper), steps):
         before, point = point, trial
         foreseen = point.loss - (before.loss - stepper.gain) < 1e-3 * point.loss
@@ -139,6 +141,7 @@ def descend(blend: Blend, point: Point, steps: int, held: Tensor | float = 0.0) 
             return point
         if stepper.last is None and point.loss > 0.7 * before.loss:
             break
+    stepper.reuse = False
     for trial in blend.job.loop.run(
         levenberg_marquardt(point, stepper, 1e-2 / max(blend.firmness, 1)), 2 * steps
     ):

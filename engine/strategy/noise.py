@@ -94,6 +94,13 @@ class Noise:
                 self.levels[name] = max(float(level), LEAST_NOISE * self.glances[name].spread)
         self.trimming = True
 
+    def allow_for_misfit(self, point: Point) -> None:
+        """Count what the model cannot explain as noise, or a prior would be spent on chasing it."""
+        for part, readings, misfits in data_parts(point):
+            excess = np.sqrt(np.mean((misfits / part.sizes[..., 0])[part.batch.used] ** 2))
+            far = excess > 1.5 and readings.sigma is not None and not readings.robust
+            self.widening[part.terms[0].name] = float(excess) if far else 1.0
+
     def apply(self, point: Point) -> float:
         """Weight the readings. Returns their strength: the misfit of a wholly wrong solution."""
         squares = 0.0

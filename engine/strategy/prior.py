@@ -73,10 +73,10 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
             np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])), start.hidden
         )
 
-    def surprise(logs: np.ndarray) -> tuple[float, np.ndarray]:
+    def surprise(logs: np.ndarray, sloped: bool = True) -> tuple[float, np.ndarray]:
         point.objective.tick()
         squares = prior(logs)._precision(indices, visible) ** 2
-        (a, slope_a), (b, slope_b) = fitted(squares), unfitted(squares)
+        (a, slope_a), (b, slope_b) = fitted(squares, sloped), unfitted(squares, sloped)
         nudged = (
             prior(logs + 1e-6 * unit)._precision(indices, visible) ** 2
             for unit in np.eye(len(logs))
@@ -89,14 +89,14 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
     first = np.log([*start.sizes, *start.reaches, start.shape])
     bounds = [(s, s) if hidden else (s - 14, s + 7) for s, hidden in zip(first, start.hidden)]
     bounds += [(np.log(0.02), np.log(indices.max()))] * len(start.reaches) + [tuple(np.log(SHAPES))]
-    options = {"maxfun": 25, "gtol": 0.3 / UNIT, "ftol": 1e-12}
+    options = {"maxfun": 20, "gtol": 1 / UNIT, "ftol": 1e-12}
     best = minimize(surprise, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     # The likeliest prior is too sure of what the readings cannot show. Take the roughest of
     # those that are about as likely.
     logs, broader = best.x, np.zeros(len(first))
     broader[outputs:-1] = 0.08
     for _ in range(12):
-        if not surprise(logs + broader)[0] < best.fun + PLAUSIBLE / UNIT:
+        if not surprise(logs + broader, sloped=False)[0] < best.fun + PLAUSIBLE / UNIT:
             break
         logs = logs + broader
     return prior(logs)
@@ -122,12 +122,13 @@ class _Quadratic:
             triangle @ weights - objective.split(factor.reduced)[group][0] if readings else None
         )
 
-    def __call__(self, squares: np.ndarray) -> tuple[float, np.ndarray]:
-        """Its value, and its slope by each weight's squared precision."""
+    def __call__(self, squares: np.ndarray, sloped: bool) -> tuple[float, np.ndarray]:
+        """Its value and, if `sloped`, its slope by each weight's squared precision."""
         precision, matrix = placed(squares, self.gram), self.gram.clone()
         matrix.diagonal().mul_(1 + 1e-13).add_(precision)
         lower = torch.linalg.cholesky_ex(matrix).L
-        value, slopes = lower.diagonal().log().sum(), torch.cholesky_inverse(lower).diagonal() / 2
+        value = lower.diagonal().log().sum()
+        slopes = torch.cholesky_inverse(lower).diagonal() / 2 if sloped else 0 * precision
         if self.target is not None:
             weights = torch.cholesky_solve((self.target @ self.triangle)[:, None], lower)[:, 0]
             misfit = self.triangle @ weights - self.target

@@ -12,14 +12,13 @@ import numpy as np
 import sympy as sp
 
 from engine.compiler.nodes import Probe
-from engine.networks.base import host, placed
 from engine.networks.batch import Networks
 from engine.strategy.blend import Blend
-from engine.strategy.job import Job, Refusal
+from engine.strategy.job import Refusal
 from engine.strategy.matching import all_observed, descend, matched, observed, smoothed, strain
 from engine.strategy.noise import data_parts
 from engine.strategy.refine import local_errors, refined, splittable
-from engine.strategy.starts import HELD, LEVELS, guessed
+from engine.strategy.starts import HELD, LEVELS, constants_of, guessed, with_constants
 from engine.training.objective import Point
 from engine.training.steps import Stepper
 from engine.verdict.error import misfit
@@ -98,29 +97,13 @@ def _starts(blend: Blend) -> Iterator[Start]:
     constants = job.scope.having("constant")
     for number in range(RANDOM_STARTS if constants else 0):
         networks = smooth[number % len(smooth)]
-        guesses = _constants(job, networks)
+        guesses = constants_of(job, networks)
         decades = (-1) ** number * (1 + number // 2 % 2) + job.rng.normal(
             0, 0.1 * number, len(guesses)
         )
         values = np.where(guesses == 0, 1, guesses) * 10**decades
         manner = ("match", "match", "shoot")[number % 3]
-        yield Start(_with_constants(job, networks, values), manner, number % 4 < 3)  # type: ignore[arg-type]
-
-
-def _constants(job: Job, networks: Networks) -> np.ndarray:
-    return host(networks[job.scope.slots[job.scope.having("constant")[0]][0]].weights).ravel()
-
-
-def _with_constants(job: Job, networks: Networks, values: np.ndarray) -> Networks:
-    """A value beyond a bound is taken halfway from the present one to the bound."""
-    constants, now = job.scope.having("constant"), _constants(job, networks)
-    low, high = np.array([job.scope.fields[k].bounds for k in constants]).T
-    values = np.where((low < values) & (values < high), values, (now + values.clip(low, high)) / 2)
-    group = job.scope.slots[constants[0]][0]
-    return [
-        n.moved(placed((values - now)[None], job.like)) if g == group else n
-        for g, n in enumerate(networks)
-    ]
+        yield Start(with_constants(job, networks, values), manner, number % 4 < 3)  # type: ignore[arg-type]
 
 
 def _tuned(blend: Blend, networks: Networks) -> Iterator[Networks]:
@@ -131,7 +114,7 @@ def _tuned(blend: Blend, networks: Networks) -> Iterator[Networks]:
     }
     inside = {p.field for w in waves for p in w.atoms(Probe) if w.has(job.scope.coordinates[0])}
     for k in (k for k, index in enumerate(constants) if index in inside):
-        point, guesses = blend.at(networks), _constants(job, networks)
+        point, guesses = blend.at(networks), constants_of(job, networks)
         held = observed(blend) + (np.arange(len(job.scope.fields)) == constants[k])
         stepper = Stepper(
             restraint=blend.restraint(point) + HELD * point.column_norms * point.by_weight(held)
@@ -145,7 +128,7 @@ def _tuned(blend: Blend, networks: Networks) -> Iterator[Networks]:
             guesses: np.ndarray = guesses,
         ) -> Point:
             values = guesses * np.where(np.arange(len(guesses)) == k, factor, 1)
-            trial = point.objective.at(_with_constants(job, point.networks, values))
+            trial = point.objective.at(with_constants(job, point.networks, values))
             return trial.moved(stepper(trial)) if np.isfinite(trial.loss) else trial
 
         yield min(map(attempt, np.geomspace(1e-2, 1e2, SCANNED)), key=lambda p: p.loss).networks

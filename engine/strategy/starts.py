@@ -118,3 +118,19 @@ def _guesses(job: Job, group: int, levels: np.ndarray, points: np.ndarray) -> np
                     "bounds, and depend only on its own coordinates and on known parameters."
                 )
     return values
+
+
+def constants_of(job: Job, networks: Networks) -> np.ndarray:
+    return host(networks[job.scope.slots[job.scope.having("constant")[0]][0]].weights).ravel()
+
+
+def with_constants(job: Job, networks: Networks, values: np.ndarray) -> Networks:
+    """A value beyond a bound is taken halfway from the present one to the bound."""
+    constants, now = job.scope.having("constant"), constants_of(job, networks)
+    low, high = np.array([job.scope.fields[k].bounds for k in constants]).T
+    values = np.where((low < values) & (values < high), values, (now + values.clip(low, high)) / 2)
+    group = job.scope.slots[constants[0]][0]
+    return [
+        n.moved(placed((values - now)[None], job.like)) if g == group else n
+        for g, n in enumerate(networks)
+    ]

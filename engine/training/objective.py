@@ -90,6 +90,8 @@ class Point:
     objective: Objective
     networks: tuple[Network, ...]
     states: list[State]
+    #: Take the readings and priors as met, so that a step only mends the equations.
+    appeased: bool = False
 
     def reweighed(self) -> "Point":
         """The same point, after the objective's weights have changed."""
@@ -109,7 +111,10 @@ class Point:
     def residuals(self) -> list[Tensor]:
         parts = self.objective.parts
         priors = [self.networks[g].weights.flatten(1) * p for g, p in self.objective.priors.items()]
-        return [(s.values * p.weights).flatten(1) for s, p in zip(self.states, parts)] + priors
+        terms = [(s.values * p.weights).flatten(1) for s, p in zip(self.states, parts)]
+        if self.appeased:
+            return [r * (p.kind != "data") for r, p in zip(terms, parts)] + [0 * r for r in priors]
+        return terms + priors
 
     @cached_property
     def vector(self) -> Tensor:

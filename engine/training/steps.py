@@ -20,7 +20,7 @@ ITERATIONS, REDUCTION = 25, 1e-3
 class Stepper:
     #: Skip the pivoting safeguards for a square problem on one piece, and solve it by LU.
     quick: bool = False
-    #: Use the last factorisation to precondition the next undamped step, while that converges.
+    #: Use the last factorisation to precondition the next step, while that converges.
     reuse: bool = False
     #: The share of the way to a bound that one step may go.
     reach: float = 1.0
@@ -42,11 +42,10 @@ class Stepper:
                 point, torch.linalg.solve_ex(point.dense(), -point.vector)[0]
             )
             return self.last
+        nearby = self.factor if self.reuse and self._room(point) is None else None
         if (
-            self.reuse
-            and self.factor
-            and self._room(point) is None
-            and (step := _preconditioned(point, self.factor)) is not None
+            nearby
+            and (step := _preconditioned(point, nearby, damping + self.restraint)) is not None
         ):
             change = point.push(step)
             self.gain, self.last = float(change @ change), without_rounding(point, step)
@@ -91,9 +90,9 @@ class Stepper:
         return slice(start, start + len(bounds)), np.minimum(low, 0), np.maximum(high, 0)
 
 
-def _preconditioned(point: Point, factor: Factor) -> Tensor | None:
+def _preconditioned(point: Point, factor: Factor, damping: Tensor | float) -> Tensor | None:
     """The Gauss-Newton step by conjugate gradients, with the R of a nearby point; None if slow."""
-    ridge, residual = RIDGE * point.column_norms, -point.vector
+    ridge, residual = RIDGE * point.column_norms + damping, -point.vector
     step, direction, first, last = torch.zeros_like(ridge), torch.zeros_like(ridge), 0.0, np.inf
     for _ in range(ITERATIONS):
         gradient = factor.solve_transposed((point.pull(residual) - ridge**2 * step)[:, None])[:, 0]

@@ -35,7 +35,7 @@ def uncovered(model: Model, networks: Networks, time: int | None) -> Gap | None:
     equations = [
         e for term in model.of_kind("equation") if term.axes == axes for e in term.expressions
     ]
-    conditions = [term for term in model.of_kind("condition") if _spreads(term)]
+    conditions = [term for term in model.of_kind("condition") if term.spreads]
     if len(equations) != len(fields) or not all(
         _is_on_edge(term, model, time) for term in conditions
     ):
@@ -55,11 +55,6 @@ def uncovered(model: Model, networks: Networks, time: int | None) -> Gap | None:
                 k = short[len(short) // 2]
                 return Gap(points[k], int(needed[k]), int(given[k]))
     return None
-
-
-def _spreads(term: Term) -> bool:
-    """Whether it holds along something, unlike a normalisation or a value at one point."""
-    return any(set(term.axes) - dict(place.fixed).keys() for place in term.places)
 
 
 def _is_on_edge(term: Term, model: Model, time: int | None) -> bool:
