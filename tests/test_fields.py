@@ -97,3 +97,28 @@ def test_grid_with_cells_masked_by_an_obstacle():
     solution = solve(problem)
     assert solution.fit[plane].left_out == hidden.sum()
     assert_band(solution, plane, x * y, grid({x: (0, 0.25), y: (0, 1)}, 100), 0.03)
+
+
+def test_wrong_model_is_flagged():
+    alpha, table = sp.Symbol("alpha"), readings({"u": sp.sin(3 * x - 4 * t)}, BOX, 300, 0.01)
+    equation, unknown = field.diff(t) - alpha * field.diff(x, 2), Unknown(bounds=(0, None))
+    problem = Problem(equation, BOX, parameters={alpha: unknown}, data=Data(table, sigma=0.01))
+    assert not solve(problem).fit[field].consistent
+
+
+def test_diffusivity_from_three_sensors_and_a_poor_guess():
+    alpha, (places, times) = sp.Symbol("alpha"), np.meshgrid([0.2, 0.5, 0.8], np.linspace(0, 1, 60))
+    wave = np.exp(-2 * places) * np.sin(8 * times - 2 * places)
+    table = {"x": places, "t": times, "u": np.random.default_rng(0).normal(wave, 0.005)}
+    equation, unknown = field.diff(t) - alpha * field.diff(x, 2), Unknown(0.01, bounds=(0, None))
+    found = solve(Problem(equation, BOX, parameters={alpha: unknown}, data=Data(table))).parameters
+    assert abs(found[alpha].value - 1) < 3 * found[alpha].std < 0.1
+
+
+def test_unfinished_fit_claims_no_error_bars():
+    problem = Problem(
+        field.diff(t) - field.diff(x, 2), BOX, data=Data(readings({"u": x}, BOX, 50, 0.1))
+    )
+    with pytest.raises(engine.NotConverged) as failure:
+        solve(problem, max_seconds=1e-9)
+    assert np.isnan(failure.value.solution.std(field, {x: 0.5, t: 0.5}))

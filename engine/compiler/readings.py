@@ -33,9 +33,7 @@ def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> It
         if data.observed
         else read_columns(data.source, needed, titles)
     )
-    measured = ~np.isnan([found.values[title] for title in titles if title in found.values]).all(
-        axis=0
-    )
+    measured = np.isfinite([found.values[t] for t in titles if t in found.values]).sum(axis=0) > 0
     points = _points(found, sources, measured, lower, scope)
     present = {expression: title for expression, title in observed.items() if title in found.values}
     for expression, title in present.items():

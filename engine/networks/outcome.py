@@ -41,6 +41,7 @@ class Outcome:
     tolerance: float | None = None  # where the statistical error has relaxed it
     reason: Reason | None = None
     message: str = ""
+    fitted: bool = False  # whether there were readings, and so a statistical error
     #: For each network, [piece, weight, direction]. The covariance is deviations @ deviationsᵀ.
     deviations: list[np.ndarray] = field(default_factory=list)
     #: Likewise, the changes that nothing determines, each of unit length in the `scales`.

@@ -72,7 +72,7 @@ class Query:
 
     def std(self, points: np.ndarray) -> np.ndarray:
         if not self.outcome.deviations:
-            return np.zeros(points.shape[:-1])
+            return np.full(points.shape[:-1], np.nan if self.outcome.fitted else 0.0)
         parts = [
             batch.unsorted(self._std(batch, state)) for batch, state in self._chunks(points, True)
         ]

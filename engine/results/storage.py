@@ -105,6 +105,7 @@ def save(path: Path, scope: Scope, outcome: Outcome, record: Record, exact: Exac
         "verdict": [outcome.error, outcome.reason, outcome.message, outcome.undetermined],
         "deviations": [*map(array, outcome.deviations)],
         "free": [*map(array, outcome.free)],
+        "fitted": outcome.fitted,
         "scales": outcome.scales,
         "fits": outcome.fits,
         "series": {
@@ -205,6 +206,7 @@ def _rebuilt(
         message=message,
         deviations=[arrays[key] for key in saved["deviations"]],
         free=[arrays[key] for key in saved["free"]],
+        fitted=saved["fitted"],
         scales=tuple(saved["scales"]),
         undetermined=tuple(undetermined),
         fits={name: Fit(*fit) for name, fit in saved["fits"].items()},

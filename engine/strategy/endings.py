@@ -8,6 +8,10 @@ from engine.strategy.job import Job, Refusal
 RUNAWAY = 1e3
 
 
+class Lost(Exception):
+    """The carried error has outgrown the solution. Tighter pieces may get further."""
+
+
 def dead_end(
     job: Job,
     place: str,
@@ -17,7 +21,7 @@ def dead_end(
     lost: bool,
     stuck: bool,
     fault: str | None,
-) -> Refusal:
+) -> Refusal | Lost:
     """`collapse` is how far the windows have shrunk, and `stuck` whether they could shrink further.
 
     `lost` says that the carried error has outgrown the solution.
@@ -30,7 +34,7 @@ def dead_end(
             f"{sizes[worst]:.1e}. End the domain before that, or check the signs in the equations.",
         )
     if lost and collapse < RUNAWAY**3:
-        return Refusal("sensitive", "")  # the march words this, from all its windows
+        return Lost()
     if fault:
         return Refusal(
             "diverged",

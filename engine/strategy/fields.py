@@ -79,7 +79,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
                 blend.priors |= {
                     g: None for g in blend.priors if job.scope.leader(g).role != "inferred"
                 }
-            # Small pieces bend to single readings unless they are firm, and that is no reason to split.
+            # Small pieces bend to single readings unless they are firm.
             blend.firmness, marked = max(blend.firmness, FIRMNESS_WITH_PRIOR), errors.max() / 5
             blend.mesh, blend.resolution = refined(
                 job, blend.mesh, blend.resolution, errors, marked

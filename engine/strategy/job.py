@@ -42,7 +42,7 @@ class Job:
 
     def offer(self, networks: Networks, error: float = np.inf) -> Outcome:
         """Keep the networks if nothing better is known, in case the solve ends early."""
-        outcome = Outcome(tuple(networks), float(error))
+        outcome = Outcome(tuple(networks), float(error), fitted=bool(self.model.of_kind("data")))
         if self.best is None or error <= self.best.error:
             self.best = outcome
         return outcome

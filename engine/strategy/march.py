@@ -16,6 +16,7 @@ from engine.compiler.posedness import missing_conditions
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.networks.pieces import Pieces
+from engine.strategy.endings import Lost
 from engine.strategy.job import Job, Refusal
 from engine.strategy.refine import FINEST
 from engine.strategy.resolution import Resolution
@@ -23,6 +24,7 @@ from engine.strategy.window import Leg, Window
 from engine.training.loop import OutOfTime
 from engine.verdict.error import Estimate, compare
 
+# Over an area, a pass to a tolerance below this may well outlast the time allowed.
 DEAR = 1e-10
 
 
@@ -76,7 +78,7 @@ def _has_all_initial_values(model: Model, axis: int) -> bool:
 
 def march(job: Job, start: Origin) -> Outcome:
     """March, and again with tighter pieces until the error overall meets the tolerance."""
-    # Over an area a tight pass is dear, so a loose one comes first, in case time runs out.
+    # A loose pass comes before a dear one, so that there is an answer if time runs out.
     aim = job.tolerance if job.axes == 1 or job.tolerance >= DEAR else 1e-3
     accuracy = max(aim / (20 if job.axes == 1 else 10), FINEST)
     while True:
@@ -84,16 +86,15 @@ def march(job: Job, start: Origin) -> Outcome:
         windows: list[Window] = []
         try:
             windows += _windows(job, start, resolution, accuracy)
-        except (Refusal, OutOfTime) as stop:
-            if windows and (job.best is None or job.best.error == np.inf):
-                networks, estimate = _joined(job, windows)
-                job.best = Outcome(networks, estimate.error)
-            if getattr(stop, "reason", None) != "sensitive" or accuracy <= FINEST:
-                if getattr(stop, "reason", None) == "sensitive":
-                    _refuse_sensitive(job, start, windows)
-                raise
-            accuracy, job.best = FINEST if job.axes == 1 else max(accuracy / 1000, FINEST), None
-            continue
+        except Lost:
+            if accuracy > FINEST:
+                accuracy = FINEST
+                continue
+            _keep_partial(job, windows)
+            _refuse_sensitive(job, start, windows)
+        except (Refusal, OutOfTime):
+            _keep_partial(job, windows)
+            raise
         networks, estimate = _joined(job, windows)
         outcome = job.offer(networks, estimate.error)
         if name := job.out_of_bounds(networks):
@@ -104,6 +105,13 @@ def march(job: Job, start: Origin) -> Outcome:
             _refuse_sensitive(job, start, windows)
         aim = max(job.tolerance, min(aim, estimate.error) * 1e-2) if job.axes > 1 else aim
         accuracy = max(accuracy * aim / estimate.error / (30 if job.axes == 1 else 2), FINEST)
+
+
+def _keep_partial(job: Job, windows: list[Window]) -> None:
+    """The span reached is the best answer, unless an earlier pass covered all of it."""
+    if windows and (job.best is None or job.best.error == np.inf):
+        networks, estimate = _joined(job, windows)
+        job.best = Outcome(networks, estimate.error)
 
 
 def _windows(job: Job, start: Origin, resolution: Resolution, accuracy: float) -> Iterator[Window]:

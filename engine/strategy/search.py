@@ -154,7 +154,7 @@ def _firmed(blend: Blend, point: Point, manner: str) -> Candidate:
             if len(blend.mesh) > 20 * len(job.model.cuts[0]) + 50 * max(
                 g.runs for g in blend.noise.glances.values()
             ):
-                raise Refusal("stalled", "")
+                raise Refusal("stalled", "This start needs far more pieces than the readings do.")
             blend.mesh, _ = refined(job, blend.mesh, blend.resolution, errors, ROUGH)
             point = descend(blend, blend.at(point.networks), 10)
         if blend.firmness > 1:

@@ -24,6 +24,8 @@ CHATTER = 1e-4
 NEWTON_SHARE = 1e-4
 # Below this share of a function's size, a change that no longer shrinks is rounding.
 STAGNANT = 1e-9
+# A loss of scaled residuals that is only rounding.
+VANISHED = 1e-28
 # In least squares over an area, a field's terms are weighted as if it had at least this share
 # of the size that its equations imply.
 LEAST_SHARE = 1e-2
@@ -34,7 +36,6 @@ class Settled(NamedTuple):
     scales: Scales
     converged: bool
     steps: int
-    stepper: Stepper
 
 
 def scaled(job: Job, point: Point) -> tuple[Point, Scales]:
@@ -76,60 +77,61 @@ def _newton(
     job: Job, point: Point, accuracy: float, patient: bool, floor: np.ndarray | float
 ) -> Settled:
     point, scales = scaled(job, point)
-    stepper = Stepper(
-        quick=job.axes == 1 and not patient and point.objective.continues, reuse=job.axes > 1
-    )
     if not np.isfinite(point.loss):
-        return Settled(point, scales, False, 0, stepper)
+        return Settled(point, scales, False, 0)
     job.loop.record(point)
-    linear, used = point.objective.linear, scales
-    latest = [point]
+    linear, start = point.objective.linear, point
+    quick = job.axes == 1 and not patient and point.objective.continues
+    stepper = Stepper(quick=quick, reuse=job.axes > 1)
 
     def refresh(fresh: Point) -> Point:
-        latest[0] = scaled(job, fresh)[0] if patient else fresh
-        return latest[0]
+        nonlocal start
+        start = scaled(job, fresh)[0] if patient else fresh
+        return start
 
     optimizer = gauss_newton(point, stepper, search=patient and not linear, refresh=refresh)
     values, previous, steps = _values(job, point), np.inf, 0
     for point in job.loop.run(optimizer, PATIENT_STEPS if patient else QUICK_STEPS):
         steps += 1
         if not np.isfinite(point.loss):
-            return Settled(point, scales, False, steps, stepper)
+            break
         before, values = values, _values(job, point)
-        change, size, variation = by_field(
-            job.scope,
-            (
-                np.array([abs(new - old).max(axis=0), abs(new).max(axis=0), np.ptp(new, axis=0)])
-                for old, new in zip(before, values)
-            ),
-        )
+        change, size, variation = _measures(job, before, values)
         size = np.maximum(size, scales.implied) + 1e-300
-        excess = (
-            change
-            / np.maximum(NEWTON_SHARE * accuracy * np.maximum(variation, floor), 4 * EPSILON * size)
-        ).max()
-        shrinking = excess / previous if steps > 1 else 1.0
-        done = stepper.last is not None and (
-            excess * min(shrinking, 1) ** 1.5 <= 1
-            or (shrinking > 0.5 and (change < STAGNANT * size).all())
-            or (steps > 2 and (linear or (patient and point.loss < 1e-28)))
-            or (
-                (linear or _nearly_linear(latest[0], point, stepper))
-                and stepper.quick + job.axes > 1
-            )
+        allowed = np.maximum(
+            NEWTON_SHARE * accuracy * np.maximum(variation, floor), 4 * EPSILON * size
         )
-        if done and not stepper.quick:
+        excess = (change / allowed).max()
+        shrinking = excess / previous if steps > 1 else 1.0
+        # The next change will be smaller still, by more than this one was.
+        small = excess * min(shrinking, 1) ** 1.5 <= 1
+        rounding = (shrinking > 0.5 and (change < STAGNANT * size).all()) or (
+            steps > 2 and (linear or (patient and point.loss < VANISHED))
+        )
+        exact = (linear and (quick or job.axes > 1)) or (
+            job.axes > 1 and _nearly_linear(start, point, stepper)
+        )
+        done = stepper.last is not None and (small or rounding or exact)
+        if done and not quick:
             # Least squares depends on the fields' relative scales, which were only guessed.
-            scales = scaled(job, point)[1]
+            used, (point, scales) = scales, scaled(job, point)
             drift = scales.typical / used.typical
-            done, used = job.axes == 1 or drift.max() < 10 * drift.min() or steps > 10, scales
-            point = point.reweighed()
+            done = job.axes == 1 or drift.max() < 10 * drift.min() or steps > 10
         if done:
-            return Settled(point, scales, True, steps, stepper)
+            return Settled(point, scales, True, steps)
         if not patient and steps > 2 and shrinking > 1:
             break
         previous = excess or 1e-300
-    return Settled(point, scales, False, steps, stepper)
+    return Settled(point, scales, False, steps)
+
+
+def _measures(job: Job, before: list[np.ndarray], after: list[np.ndarray]) -> np.ndarray:
+    """By field: how much it changed, its size, and how much it varies."""
+    rows = (
+        [abs(b - a).max(axis=0), abs(b).max(axis=0), np.ptp(b, axis=0)]
+        for a, b in zip(before, after)
+    )
+    return by_field(job.scope, map(np.array, rows))
 
 
 def _values(job: Job, point: Point) -> list[np.ndarray]:
@@ -138,7 +140,7 @@ def _values(job: Job, point: Point) -> list[np.ndarray]:
 
 def _nearly_linear(before: Point, after: Point, stepper: Stepper) -> bool:
     """Whether nonlinearity explains little of the residual that an overdetermined step left."""
-    if stepper.quick or stepper.last is None:
+    if stepper.last is None:
         return False
     surprise = after.vector - before.vector - before.push(stepper.last)
     left = (
