@@ -128,6 +128,7 @@ class Blend:
         """A network in several pieces keeps the broad prior that it starts with."""
         for group in self.priors:
             if len(point.networks[group].mesh) == 1:
+                self.priors[group] = None  # start afresh: the last choice was broadened
                 self.priors[group] = likeliest(
                     point, group, self._prior(group), self.restraint(point)
                 )

@@ -25,6 +25,9 @@ SHAPES = (0.4, 2.0)
 BROAD = 3.0
 # A prior is plausible while its log-likelihood is within this of the best.
 PLAUSIBLE = 3.0
+BROADENINGS = 3
+# The prior must fall well within the features, or their truncation would do its job unseen.
+LONGEST_REACH = 1 / 3
 # The optimizer's first step is as long as the slope, so log-likelihoods are given to it in these.
 UNIT = 30.0
 
@@ -88,14 +91,15 @@ def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
 
     first = np.log([*start.sizes, *start.reaches, start.shape])
     bounds = [(s, s) if hidden else (s - 14, s + 7) for s, hidden in zip(first, start.hidden)]
-    bounds += [(np.log(0.02), np.log(indices.max()))] * len(start.reaches) + [tuple(np.log(SHAPES))]
-    options = {"maxfun": 20, "gtol": 1 / UNIT, "ftol": 1e-12}
+    bounds += [(np.log(0.02), np.log(LONGEST_REACH * top)) for top in indices.max(axis=0)]
+    bounds += [tuple(np.log(SHAPES))]
+    options = {"maxfun": 25, "gtol": 0.5 / UNIT, "ftol": 1e-12}
     best = minimize(surprise, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     # The likeliest prior is too sure of what the readings cannot show. Take the roughest of
     # those that are about as likely.
     logs, broader = best.x, np.zeros(len(first))
     broader[outputs:-1] = 0.08
-    for _ in range(12):
+    for _ in range(BROADENINGS):
         if not surprise(logs + broader, sloped=False)[0] < best.fun + PLAUSIBLE / UNIT:
             break
         logs = logs + broader

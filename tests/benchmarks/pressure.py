@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 import sympy as sp
+import torch
 from numpy.polynomial import chebyshev
 from scipy.interpolate import BSpline
 from timing import relative_error
@@ -94,6 +95,7 @@ def deepxde(flow, sites, velocities, plane, seconds, weight):
 
     dde.config.set_default_float("float64")
     dde.config.set_random_seed(0)
+    torch.set_num_threads(1)
 
     def equations(at, out):
         def d(i, j):
@@ -131,6 +133,7 @@ def race(name, flow):
         return relative_error(found - found.mean(), pressure - pressure.mean())
 
     found, seconds = ours(*case)
+    yield
     sizes = product(range(4, 11), range(4, 11), *[range(2, 5)] * (t in flow.box))
     smoothed = min(error(spline(*case, counts)) for counts in sizes)
     trained = min(error(deepxde(*case, 10 * seconds, weight)) for weight in (0.1, 1))
@@ -141,5 +144,7 @@ def race(name, flow):
     )
 
 
-for name, flow in FLOWS.items():
-    race(name, flow)
+races = [race(name, flow) for name, flow in FLOWS.items()]
+for _ in range(2):  # the engine's runs come first, before DeepXDE changes torch's defaults
+    for own in races:
+        next(own, None)
