@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from engine.api import load as load
     from engine.api import solve as solve
     from engine.errors import NotConverged as NotConverged
     from engine.errors import ProblemError as ProblemError
     from engine.plugins import hookimpl as hookimpl
     from engine.results.solution import Solution as Solution
-    from engine.results.solution import load as load
     from engine.settings import Settings as Settings
     from engine.statement.declarations import Condition as Condition
     from engine.statement.declarations import Experiment as Experiment
@@ -34,7 +34,7 @@ _HOMES = {
     "Unknown": "statement.declarations",
     "boundary": "statement.declarations",
     "hookimpl": "plugins",
-    "load": "results.solution",
+    "load": "api",
     "normal_derivative": "statement.declarations",
     "solve": "api",
 }

@@ -1,145 +1,163 @@
-"""Finds problems: in installed plugins, by name, and in users' files and folders."""
+"""The hooks, and what plugins offer through them."""
 
-import inspect
 import runpy
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import chdir, contextmanager, redirect_stdout
-from dataclasses import dataclass, field
+from functools import cached_property, partial
 from importlib.metadata import entry_points
+from os import PathLike
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Literal
 
 import pluggy
 
 from engine.errors import ProblemError, choices
-from engine.statement.problem import Problem
 
 GROUP = "pinn_engine"
 hookimpl = pluggy.HookimplMarker(GROUP)
 hookspec = pluggy.HookspecMarker(GROUP)
 
-Maker = Callable[[], Problem]
+Kind = Literal["problem", "network", "optimizer", "function"]
+Offers = dict[str, dict[str, Any]]  # by name, then by plugin
 
 
 class Hooks:
     @hookspec
-    def engine_problems(self) -> Mapping[str, Maker]:  # type: ignore[empty-body]
-        """The plugin's problems: for each name, a callable that returns a `Problem`."""
+    def engine_problems(self) -> Any:
+        """{name: callable that returns a Problem}"""
+
+    @hookspec
+    def engine_networks(self) -> Any:
+        """{name: callable(inputs, outputs, **options) that returns an nn.Module}"""
+
+    @hookspec
+    def engine_optimizers(self) -> Any:
+        """{name: a torch optimizer's class, or a callable(parameters, lr=) that returns one}"""
+
+    @hookspec
+    def engine_functions(self) -> Any:
+        """{a subclass of sympy.Function: its elementwise torch implementation}"""
 
 
-@dataclass
 class Registry:
-    problems: dict[str, dict[str, Maker]] = field(default_factory=dict)  # by name, then plugin
-    broken: dict[str, str] = field(default_factory=dict)  # why, by plugin
+    """The given plugins come first. Installed ones are imported only for a name that they lack."""
 
-    @classmethod
-    def installed(cls) -> "Registry":
-        registry = cls()
-        for entry in entry_points(group=GROUP):
-            plugin = f"{entry.name} ({entry.value})"
-            try:
-                with _users_code():
-                    offered = _offered(entry.load())
-            except ProblemError as error:
-                registry.broken[plugin] = str(error)
-                continue
-            for name, maker in offered.items():
-                registry.problems.setdefault(name, {})[plugin] = maker
-        return registry
+    def __init__(self, *plugins: Any) -> None:
+        """Each plugin is a module or other object with hooks, or the path of a Python file."""
+        loaded = (run_file(Path(p)) if isinstance(p, str | PathLike) else p for p in plugins)
+        with users_code():
+            self._given = {getattr(p, "__name__", repr(p)): _manager(p) for p in loaded}
+        self._plugins = plugins
+        self._offers: dict[tuple[Kind, bool], Offers] = {}
+        self.broken: dict[str, str] = {}  # why, by plugin
 
-    def maker(self, name: str) -> Maker:
-        if name not in self.problems:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Registry, self._plugins
+
+    def find(self, kind: Kind, name: str) -> Any:
+        offered = self.offers(kind, installed=False).get(name) or self.offers(kind).get(name)
+        if not offered:
             broken = "".join(f"\nThe plugin {p} is broken: {why}" for p, why in self.broken.items())
+            raise ProblemError(self._absence(kind, name) + broken)
+        if len(offered) > 1:
             raise ProblemError(
-                f"There is no problem or path named {name}. {choices(name, self.problems)}{broken}"
+                f"The plugins {' and '.join(offered)} both offer {name}. Uninstall or rename one, "
+                "or give the path of its file."
             )
-        (maker, *others) = self.problems[name].values()
-        if others:
-            raise ProblemError(
-                f"The plugins {' and '.join(self.problems[name])} both offer {name}. Uninstall or "
-                "rename one, or give the path of its file."
+        return next(iter(offered.values()))
+
+    def finder(self, kind: Kind) -> Callable[[str], Any]:
+        return partial(self.find, kind)
+
+    def offers(self, kind: Kind, installed: bool = True) -> Offers:
+        """What the installed plugins offer, or else the given ones."""
+        if (kind, installed) not in self._offers:
+            found: Offers = {}
+            for plugin, manager in (self._installed if installed else self._given).items():
+                with self._excused(plugin) if installed else users_code():
+                    for name, item in _offered(manager, kind).items():
+                        found.setdefault(name, {})[plugin] = item
+            self._offers[kind, installed] = found
+        return self._offers[kind, installed]
+
+    @cached_property
+    def _installed(self) -> dict[str, pluggy.PluginManager]:
+        found = {}
+        for entry in entry_points(group=GROUP):
+            with self._excused(plugin := f"{entry.name} ({entry.value})"):
+                found[plugin] = _manager(entry.load())
+        return found
+
+    @contextmanager
+    def _excused(self, plugin: str) -> Iterator[None]:
+        """A broken plugin does not stop the others."""
+        try:
+            with users_code():
+                yield
+        except ProblemError as error:
+            self.broken[plugin] = str(error)
+
+    def _absence(self, kind: Kind, name: str) -> str:
+        if kind == "function":
+            return (
+                f"{name} is not supported. Write it with elementary functions, give its values as "
+                "a Table, or install or name the plugin whose engine_functions() offers it."
             )
-        return maker
+        names = {*self.offers(kind, installed=False), *self.offers(kind)}
+        what = "problem or path" if kind == "problem" else kind
+        return f"There is no {what} named {name}. {choices(name, names)}"
 
 
-def find_problem(target: str) -> Problem:
-    """From a folder, a `.py` file, `file.py:NAME` or a registered name. A path that exists wins."""
-    path, name = Path(target), None
-    if not path.exists() and ":" in target and Path(target.rpartition(":")[0]).exists():
-        path, name = Path(target.rpartition(":")[0]), target.rpartition(":")[2]
-    # A folder with no Python in it, such as an earlier run's output, does not hide a name.
-    if path.is_file() or (path.is_dir() and any(path.glob("*.py"))):
-        return _from_file(_file_of(path).resolve(), name)
-    if path.parent not in (Path(), Path("problems")) or path.suffix == ".py":
-        raise ProblemError(
-            f"{target} has no Python file in it."
-            if path.is_dir()
-            else f"There is no file or folder {target}."
-        )
-    maker = Registry.installed().maker(path.name)
-    source = getattr(inspect.getmodule(maker), "__file__", None)
-    return _made(maker, path.name, Path(source).parent if source else Path())
-
-
-def _file_of(path: Path) -> Path:
-    if path.is_file():
-        if path.suffix != ".py":
-            raise ProblemError(f"{path} is not a Python file. For measurements, use --data.")
-        return path
-    files = sorted(path.glob("*.py"))
-    for usual in ("problem.py", f"{path.resolve().name}.py", "__init__.py"):
-        if path / usual in files:
-            return path / usual
-    if len(files) > 1:
-        raise ProblemError(
-            f"{path} holds several Python files; name one: {', '.join(f.name for f in files)}."
-        )
-    return files[0]
-
-
-def _from_file(file: Path, name: str | None) -> Problem:
-    sys.path.insert(0, str(file.parent))  # as Python does for a script, so that its imports work
-    try:
-        with _users_code(), chdir(file.parent):
-            names = runpy.run_path(str(file), run_name=file.stem)
-            offered = _offered(SimpleNamespace(**names))
-            if name is None and "problem" not in names and len(offered) == 1:
-                (name,) = offered
-            found = {**names, **offered}.get(name or "problem")
-            if found is None:
-                own = [
-                    *offered,
-                    *(key for key, value in names.items() if isinstance(value, Problem)),
-                ]
-                raise ProblemError(
-                    f"{file} defines no `{name or 'problem'}`. Write problem = Problem(...), or "
-                    f"pick one with {file.name}:NAME. {choices(name or '', own)}"
-                )
-            return _made(found, name or "problem", file.parent)
-    finally:
-        sys.path.remove(str(file.parent))
-
-
-def _offered(plugin: Any) -> dict[str, Maker]:
+def _manager(plugin: Any) -> pluggy.PluginManager:
     manager = pluggy.PluginManager(GROUP)
     manager.add_hookspecs(Hooks)
     manager.register(plugin, "plugin")
-    manager.check_pending()  # a misspelt hook is an error
-    offers = manager.hook.engine_problems()
-    if not all(isinstance(offer, Mapping) for offer in offers):
-        raise ProblemError("engine_problems() must return {name: callable that returns a Problem}.")
-    return {name: maker for offer in offers for name, maker in offer.items()}
+    hooks = [name for name in vars(Hooks) if name.startswith("engine_")]
+    for name, hook in vars(manager.hook).items():
+        if name not in hooks:
+            raise ProblemError(f"There is no hook {name}. {choices(name, hooks)}")
+        if hasattr(plugin, name) and not hook.get_hookimpls():
+            raise ProblemError(f"{name} is not marked as a hook; put @engine.hookimpl above it.")
+    return manager
 
 
-def _made(maker: Any, name: str, folder: Path) -> Problem:
-    with _users_code():
-        problem = maker() if callable(maker) else maker
-    if not isinstance(problem, Problem):
-        raise ProblemError(f"{name} gives a {type(problem).__name__}, not a Problem.")
-    return problem.relative_to(folder)
+def _offered(manager: pluggy.PluginManager, kind: Kind) -> dict[str, Any]:
+    from sympy import Basic
+    from sympy.core.function import UndefinedFunction
+
+    def fits(key: Any) -> bool:
+        if kind != "function":
+            return isinstance(key, str)
+        is_class = isinstance(key, type) and issubclass(key, Basic)
+        return is_class and not isinstance(key, UndefinedFunction)
+
+    hook = f"engine_{kind}s"
+    (offer,) = getattr(manager.hook, hook)() or [{}]
+    if not (isinstance(offer, Mapping) and all(map(fits, offer))):
+        raise ProblemError(f"{hook}() must return {getattr(Hooks, hook).__doc__}.")
+    if kind != "function":
+        return dict(offer)
+    return {key.__name__: (key, implementation) for key, implementation in offer.items()}
+
+
+def run_file(file: Path) -> SimpleNamespace:
+    """What a user's Python file defines."""
+    with beside(file := file.resolve(strict=True)):
+        return SimpleNamespace(**runpy.run_path(str(file), run_name=file.stem))
+
+
+@contextmanager
+def beside(file: Path) -> Iterator[None]:
+    """Run a user's code as Python runs a script in its own folder, so that its imports work."""
+    sys.path.insert(0, str(file.parent))
+    try:
+        with users_code(), chdir(file.parent):
+            yield
+    finally:
+        sys.path.remove(str(file.parent))
 
 
 class _Located(ProblemError):
@@ -147,7 +165,7 @@ class _Located(ProblemError):
 
 
 @contextmanager
-def _users_code() -> Iterator[None]:
+def users_code() -> Iterator[None]:
     """Report a failure at the user's own line, and keep their prints off standard output."""
     try:
         with redirect_stdout(sys.stderr):

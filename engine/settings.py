@@ -1,10 +1,11 @@
 """Every keyword of `solve`, and every key of a `--config` file. None is needed."""
 
 import re
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator
+from pydantic import ConfigDict, Field, PositiveFloat, PositiveInt, field_validator
 
 from engine.checked import Checked
 from engine.errors import ProblemError
@@ -28,6 +29,14 @@ class Layers(Checked):
     frequency: PositiveFloat | None = None
 
 
+class Named(Checked):
+    """A network that a plugin offers, with the options to pass to it."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+
+
 class Sampling(Checked):
     """Where a fully connected network is held to the equations."""
 
@@ -47,7 +56,7 @@ class Weighting(Checked):
 class Stage(Checked):
     """One optimizer, run until the tolerance is met, it stalls, or its steps are spent."""
 
-    optimizer: Literal["gauss-newton", "levenberg-marquardt", "lbfgs", "adam"]
+    optimizer: str
     steps: PositiveInt = 1000
     rate: PositiveFloat | None = None
 
@@ -60,6 +69,9 @@ class Settings(Checked):
     dtype: Literal["float64", "float32"] = "float64"
     log_dir: Path | None = None
     progress: bool | None = None
+    checkpoint: Path | None = None
+    start: Any = None
+    plugins: tuple[Any, ...] = ()
     network: Any = None
     sampling: Sampling | None = None
     weighting: Weighting = Weighting()
@@ -72,20 +84,27 @@ class Settings(Checked):
             raise ProblemError(f"The device is {device!r}; choose auto, cpu, cuda or cuda:N.")
         return str(device)
 
+    @field_validator("start")
+    @classmethod
+    def _may_be_a_path(cls, start: Any) -> Any:
+        return Path(start) if isinstance(start, str | PathLike) else start
+
     @field_validator("network", mode="before")
     @classmethod
     def _describe_a_network(cls, network: Any) -> Any:
+        if isinstance(network, str):
+            return Named(name=network)
         if isinstance(network, dict):
-            return Layers(**network)
+            return (Named if "name" in network else Layers)(**network)
         if (
             network is None
-            or isinstance(network, Layers)
+            or isinstance(network, Layers | Named)
             or (hasattr(network, "named_parameters") and not isinstance(network, type))
         ):
             return network
         raise ProblemError(
-            f"The network is {network!r}; give a torch.nn.Module, or layers such as "
-            "{'activation': 'tanh', 'hidden': [32, 32]}."
+            f"The network is {network!r}; give a torch.nn.Module, a plugin's name for one, or "
+            "layers such as {'activation': 'tanh', 'hidden': [32, 32]}."
         )
 
     @property

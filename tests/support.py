@@ -5,6 +5,8 @@ import sympy as sp
 
 import engine
 from engine import Condition, Problem
+from engine.builtin import registry_with
+from engine.compiler.passes import compile_problem
 
 t, x, y, s, omega = sp.symbols("t x y s omega")
 U = sp.Function("u")
@@ -15,6 +17,10 @@ a, b, c = (sp.Function(name)(t) for name in "abc")
 def solve(problem, **options):
     """`engine.solve`, with a time limit that keeps a failing test short."""
     return engine.solve(problem, **{"max_seconds": 20, **options})
+
+
+def compiled(problem):
+    return compile_problem(problem, registry_with().finder("function"))
 
 
 def at(value, *relations, on=t):

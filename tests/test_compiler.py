@@ -3,14 +3,13 @@
 import numpy as np
 import pytest
 import sympy as sp
-from support import a, b, ivp, t
+from support import a, b, compiled, ivp, t
 
 from engine.compiler.functions import FUNCTIONS
 from engine.compiler.lower import Lowering
-from engine.compiler.passes import compile_problem
 from engine.compiler.program import Program
 
-SCOPE = compile_problem(ivp([a.diff(t) + b, b.diff(t) - a], 1, a - 1, b)).scope
+SCOPE = compiled(ivp([a.diff(t) + b, b.diff(t) - a], 1, a - 1, b)).scope
 lower = Lowering(SCOPE.names[""], SCOPE.coordinates)
 p, q = sp.symbols("p q", real=True)
 PROBES = {p: lower(a), q: lower(b)}

@@ -9,10 +9,9 @@ import pandas as pd
 import pytest
 import sympy as sp
 from openpyxl import Workbook
-from support import ivp, solve, t, u
+from support import compiled, ivp, solve, t, u
 
 from engine import Data, ProblemError, Table, Unknown
-from engine.compiler.passes import compile_problem
 
 k = sp.Symbol("k")
 TIMES, READINGS = [0.0, 0.125, 0.5, 0.75, 1.0], [1.01, 0.79, 0.355, 0.23, -1.5e-05]
@@ -27,7 +26,7 @@ def decay(source, **fields):
 
 
 def read(source, **fields):
-    (term,) = compile_problem(decay(source, **fields)).of_kind("data")
+    (term,) = compiled(decay(source, **fields)).of_kind("data")
     return list(zip(term.readings.points[:, 0], term.readings.values))
 
 

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 import sympy as sp
 import torch
-from support import s, values, x, y
+from support import compiled, s, values, x, y
 from torch import func, nn
 
 from engine import Problem
 from engine.compiler.lower import Lowering
-from engine.compiler.passes import compile_problem
 from engine.geometry.mesh import Mesh
 from engine.networks.batch import Batch, Sites
 from engine.networks.chebyshev import Features
@@ -102,7 +101,7 @@ def test_derivatives_of_pieces_against_sympy():
 
 F, G = sp.Function("f"), sp.Function("g")
 f, g = F(x, y), G(x, y)
-SCOPE = compile_problem(Problem([f.diff(x), g.diff(y)], dict(zip((x, y), BOX.tolist())))).scope
+SCOPE = compiled(Problem([f.diff(x), g.diff(y)], dict(zip((x, y), BOX.tolist())))).scope
 RESIDUALS = {
     "pointwise": [f.diff(x, 2, y) * g + sp.sin(x * f), g.diff(y) ** 2 - f, x + y],
     "other points": [F(x / 2, y) * f - G(2 - x, 0.25), f.diff(x).subs(x, 0) * g],

@@ -1,15 +1,14 @@
 """The shipped problems state what they say they do, and the quick ones solve."""
 
 import pytest
-from support import solve
+from support import compiled, solve
 
-from engine.compiler.passes import compile_problem
-from engine.plugins import find_problem
+from engine.cli.targets import find_target
 
 
 @pytest.mark.parametrize("name", ["oscillator", "beam", "heat", "wave", "helmholtz"])
 def test_closed_form(name):
-    solution = solve(find_problem(name))
+    solution = solve(find_target(name).problem)
     assert max(solution.record.errors.values()) < 3 * solution.record.tolerance
 
 
@@ -18,14 +17,14 @@ def test_closed_form(name):
     [("ringdown", {"omega": 12.57, "c": 2}), ("epidemic", {"beta": 0.5, "gamma": 0.2})],
 )
 def test_constants_of_the_synthetic_data(name, truth):
-    found = solve(find_problem(name)).parameters
+    found = solve(find_target(name).problem).parameters
     for key, value in truth.items():
         assert abs(found[key].value - value) < 3 * found[key].std < 0.2 * value
 
 
 @pytest.mark.parametrize("name", ["driven", "van-der-pol", "lorenz", "quantum-well"])
 def test_converges(name):
-    assert solve(find_problem(name)).error_estimate < 1e-8
+    assert solve(find_target(name).problem).error_estimate < 1e-8
 
 
 @pytest.mark.parametrize(
@@ -39,6 +38,6 @@ def test_converges(name):
     ],
 )
 def test_compiles(name, functions):
-    assert [field.name for field in compile_problem(find_problem(name)).scope.fields] == [
+    assert [field.name for field in compiled(find_target(name).problem).scope.fields] == [
         *functions
     ]

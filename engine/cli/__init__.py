@@ -3,12 +3,16 @@
 import gc
 import json
 import sys
+import warnings
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from engine.errors import ProblemError
+
+if TYPE_CHECKING:
+    from engine.cli.runs import Ended
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
@@ -20,15 +24,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+
+def _option(metavar: str, about: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=about)
+
+
 Target = Annotated[
     str, typer.Argument(help="A folder, a .py file, file.py:NAME, or a name from `engine list`.")
 ]
-Values = Annotated[
-    list[str] | None, typer.Option("--set", metavar="NAME=VALUE", help="Change a parameter.")
+Values = Annotated[list[str] | None, _option("NAME=VALUE", "Change a parameter.", "--set")]
+DataFile = Annotated[Path | None, _option("FILE", "Fit this file instead of the problem's own.")]
+Tolerance = Annotated[
+    float | None,
+    _option("NUMBER", "The relative error to reach; at first 1e-8 for an ODE, 1e-4 for a PDE."),
 ]
-DataFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="Fit this file instead of the problem's own.")
+Seconds = Annotated[float | None, _option("NUMBER", "Stop after this long; by default 300.")]
+Device = Annotated[str | None, _option("NAME", "auto (the default), cpu or cuda[:n].")]
+Plugins = Annotated[
+    list[Path] | None, _option("FILE.py", "Use the hooks in this file too.", "--plugin")
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print the summary as one JSON object.")]
 
 
 @app.command()
@@ -36,48 +51,79 @@ def run(
     target: Target,
     values: Values = None,
     data: DataFile = None,
-    config: Annotated[
-        Path | None, typer.Option(metavar="FILE.toml", help="Read settings from a file.")
-    ] = None,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(
-            help="The relative error to reach [default: 1e-8 for an ODE, 1e-4 for a PDE]."
-        ),
-    ] = None,
-    max_seconds: Annotated[
-        float | None, typer.Option(help="Give up after this long [default: 300].")
-    ] = None,
-    seed: Annotated[
-        int | None, typer.Option(help="The same seed gives the same result [default: 0].")
-    ] = None,
-    device: Annotated[
-        str | None, typer.Option(help="auto, cpu or cuda[:n] [default: auto].")
-    ] = None,
+    config: Annotated[Path | None, _option("FILE.toml", "Read settings from a file.")] = None,
+    tolerance: Tolerance = None,
+    max_seconds: Seconds = None,
+    seed: Annotated[int | None, _option("N", "The same seed gives the same result.")] = None,
+    device: Device = None,
+    start: Annotated[Path | None, _option("RUN", "Start from this run's solution.")] = None,
+    plugins: Plugins = None,
     out: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="The run's folder [default: a new one under runs/]."),
+        Path | None, _option("DIR", "The run's folder; by default a new one under runs/.")
     ] = None,
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print the summary as one JSON object.")
-    ] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Solve a problem, and write the solution, its table and its figure to a new folder."""
+    """Solve a problem, and write the solution, its table, figure and report to a new folder."""
+    from engine.cli.folder import solution_in
     from engine.cli.inputs import read_settings, stated
-    from engine.cli.runs import solve_into
+    from engine.cli.runs import begin
 
-    flags = {"tolerance": tolerance, "max_seconds": max_seconds, "seed": seed, "device": device}
+    flags = _given(tolerance=tolerance, max_seconds=max_seconds, seed=seed, device=device)
+    flags |= _given(start=start and solution_in(start), plugins=plugins)
     settings = read_settings(config, flags)
-    solution, summary = solve_into(stated(target, values or [], data), settings, target, out)
-    if as_json:
-        print(json.dumps(summary))
-    if not as_json or not solution.converged:
-        print(
-            f"{solution}\nWritten to {summary['run']}",
-            file=sys.stdout if solution.converged else sys.stderr,
-        )
+    _conclude(begin(stated(target, values or [], data), target, settings, out), as_json)
+
+
+@app.command()
+def resume(
+    run: Annotated[Path, typer.Argument(help="A run's folder.")],
+    tolerance: Tolerance = None,
+    max_seconds: Seconds = None,
+    device: Device = None,
+    plugins: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with an unfinished run in its folder, or refine a finished one."""
+    from engine.cli import runs
+
+    flags = _given(tolerance=tolerance, max_seconds=max_seconds, device=device)
+    _conclude(runs.resume(run, flags, plugins or []), as_json)
+
+
+# An expression may start with a minus sign.
+@app.command("eval", context_settings={"ignore_unknown_options": True})
+def evaluate(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or a saved solution.")],
+    expressions: Annotated[list[str], typer.Argument(help='Such as "diff(u, x)" or "k/m".')],
+    at: Annotated[
+        list[str] | None,
+        _option("NAME=VALUES", "A coordinate's value, values a,b,c, or range FIRST:LAST:COUNT."),
+    ] = None,
+    points: Annotated[
+        Path | None, _option("FILE", "Read points from columns named like the coordinates.")
+    ] = None,
+    experiment: Annotated[str | None, _option("NAME", "Which of several experiments.")] = None,
+    plugins: Plugins = None,
+) -> None:
+    """Print expressions of a solution as CSV, with standard errors where there are any."""
+    from engine.api import load
+    from engine.cli.evaluation import evaluated
+    from engine.cli.folder import solution_in
+    from engine.results.table import write_csv
+
+    solution = load(solution_in(run), plugins or [])
+    table = evaluated(solution, expressions, at or [], points, experiment)
     if not solution.converged:
-        raise typer.Exit(NOT_CONVERGED)
+        print(f"warning: {solution}", file=sys.stderr)
+    write_csv(table, sys.stdout)
+
+
+@app.command()
+def new(name: Annotated[Path, typer.Argument(help="The new problem's name, and folder.")]) -> None:
+    """Write a folder that is a working plugin package, with a test."""
+    from engine.cli.scaffold import scaffold
+
+    print(scaffold(name))
 
 
 @app.command("list")
@@ -85,9 +131,10 @@ def list_problems() -> None:
     """List the installed problems."""
     from engine.plugins import Registry
 
-    registry = Registry.installed()
-    width = max(map(len, registry.problems), default=0)
-    for name, makers in sorted(registry.problems.items()):
+    registry = Registry()
+    problems = registry.offers("problem")
+    width = max(map(len, problems), default=0)
+    for name, makers in sorted(problems.items()):
         about = (next(iter(makers.values())).__doc__ or "").strip().partition("\n")[0]
         clash = f"error: offered by both {' and '.join(makers)}"
         print(f"{name:{width}}  {clash if len(makers) > 1 else about}".rstrip())
@@ -100,17 +147,19 @@ def show(
     target: Target,
     values: Values = None,
     data: DataFile = None,
+    plugins: Plugins = None,
     draw: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE.png", help="Draw the region and each term's points."),
+        Path | None, _option("FILE.png", "Draw the region and each term's points.")
     ] = None,
 ) -> None:
     """Print the equations, conditions and terms as they were understood."""
+    from engine.builtin import registry_with
     from engine.cli.inputs import stated
     from engine.compiler.passes import compile_problem
     from engine.compiler.printing import describe
 
-    model = compile_problem(stated(target, values or [], data))
+    problem, own = stated(target, values or [], data)
+    model = compile_problem(problem, registry_with([*(plugins or []), *own]).finder("function"))
     print(describe(model))
     if draw:
         from engine.results.sketch import sketch
@@ -120,6 +169,25 @@ def show(
         sketch(model).savefig(draw, dpi=130)
 
 
+def _given(**flags: Any) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def _conclude(ended: "Ended", as_json: bool) -> None:
+    solution, folder = ended.solution, ended.summary["run"]
+    if as_json:
+        print(json.dumps(ended.summary))
+    lines = [str(solution)] + [f"Written to {folder}; open report.html there."] * (not ended.fault)
+    if solution.outcome.reason in ("time", "unfinished"):
+        lines.append(f"To go on: engine resume {folder}")
+    if not as_json or not solution.converged:
+        print("\n".join(lines), file=sys.stdout if solution.converged else sys.stderr)
+    if ended.fault:
+        raise ProblemError(ended.fault)
+    if not solution.converged:
+        raise typer.Exit(INTERRUPTED if ended.interrupted else NOT_CONVERGED)
+
+
 def main() -> None:
     # Importing torch and SymPy makes a million objects that live until exit. Sweeping them again
     # and again would take a fifth of a short run.
@@ -127,7 +195,9 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        app()
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_: print(f"warning: {text}", file=sys.stderr)
+            app()
     except (ProblemError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(BAD_INPUT)

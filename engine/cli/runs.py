@@ -1,61 +1,153 @@
-"""A run's folder, and what goes into it."""
+"""Starts and resumes runs, and writes what they find into their folders."""
 
 import json
-import re
+import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
-from datetime import datetime
-from itertools import count
 from pathlib import Path
-from shutil import rmtree
-from typing import Any
+from time import perf_counter
+from typing import Any, NamedTuple
 
-from engine.api import solve
-from engine.errors import NotConverged, ProblemError
+from engine.builtin import registry_with
+from engine.cli.folder import LOCK, LOGS, PROBLEM, SETTINGS, SOLUTION, claim, held
+from engine.cli.targets import Target
+from engine.compiler.model import Model
+from engine.compiler.passes import compile_problem
+from engine.errors import ProblemError
+from engine.plugins import Registry
+from engine.results.archive import PARTIAL, Packer, opened, write_atomically
+from engine.results.report import report
 from engine.results.solution import Solution
-from engine.results.storage import write_atomically
+from engine.results.storage import model_content, model_from
 from engine.results.summary import as_data
 from engine.results.table import as_csv, columns
+from engine.session import Session
 from engine.settings import Settings
-from engine.statement.problem import Problem
+from engine.statement.typeset import Line, typeset
 
 
-def solve_into(
-    problem: Problem, settings: Settings, target: str, out: Path | None
-) -> tuple[Solution, dict[str, Any]]:
+class Ended(NamedTuple):
+    solution: Solution
+    summary: dict[str, Any]
+    interrupted: bool
+    fault: str | None  # why the folder is incomplete
+
+
+def begin(target: Target, name: str, settings: Settings, out: Path | None) -> Ended:
+    begun, registry = perf_counter(), registry_with([*settings.plugins, *target.plugins])
+    model = compile_problem(target.problem, registry.finder("function"))
     new = out is None or not out.exists()
-    folder = _claim(target, out)
+    run = _Run(claim(name, out), name, model, typeset(target.problem), settings, registry)
     try:
-        solution = solve(
-            problem, **dict(settings) | {"log_dir": settings.log_dir or folder / "logs"}
-        )
-    except NotConverged as failure:
-        solution = failure.solution
-    except ProblemError:  # nothing was solved, so leave nothing behind
-        rmtree(folder / "logs")
-        with suppress(OSError):
-            folder.rmdir() if new else None
+        with held(run.folder):
+            content = {"name": name, "model": model_content(model), "typeset": run.lines}
+            run.note_settings()
+            Packer().save(run.folder / PROBLEM, "problem", content)
+            return run.solve(settings.start, begun)
+    except (ProblemError, OSError):
+        if not (run.folder / SOLUTION).exists():  # nothing was solved, so leave nothing behind
+            _clear(run.folder, new)
         raise
-    summary = as_data(solution) | {"run": str(folder)}
-    solution.save(folder / "solution.safetensors")
-    write_atomically(folder / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
-    write_atomically(folder / "solution.csv", as_csv(columns(solution)).encode())
-    write_atomically(folder / "solution.png", solution.png())
-    return solution, summary
 
 
-def _claim(target: str, out: Path | None) -> Path:
-    """An empty folder that no other run has. Making `logs` in it is the atomic claim."""
-    name = re.sub(r"[^\w.-]+", "-", Path(target).resolve().name.replace(".py", "")).strip("-.")
-    stem = f"{name}-{datetime.now():%Y%m%d-%H%M%S}"
-    for attempt in count(1):
-        folder = out or Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
-        folder.mkdir(parents=True, exist_ok=True)
-        if not any(folder.iterdir()):
-            with suppress(FileExistsError):
-                (folder / "logs").mkdir()
-                break
-        if out:
-            raise ProblemError(
-                f"{out} is not empty, and a run is never overwritten. Choose another --out."
+def resume(folder: Path, flags: dict[str, Any], plugins: Sequence[Path]) -> Ended:
+    """It needs neither the problem's file nor its data, and runs no code from the folder."""
+    if not (folder / PROBLEM).is_file():
+        raise ProblemError(f"{folder} is not the folder of a run: it has no {PROBLEM}.")
+    with held(folder):
+        for leftover in folder.glob(f".*{PARTIAL}"):
+            leftover.unlink()
+        registry = registry_with(plugins)
+        with opened(folder / PROBLEM, "problem", registry.finder("function")) as content:
+            model = model_from(content["model"], registry.finder("function"))
+            name, lines = str(content["name"]), [Line(*line) for line in content["typeset"]]
+        settings = _settings_in(folder, flags)
+        run, earlier = _Run(folder, name, model, lines, settings, registry), None
+        run.note_settings()
+        if (folder / SOLUTION).exists():
+            earlier = Solution.read(folder / SOLUTION, model.scope.functions)
+            if earlier.converged and earlier.error_estimate <= (settings.tolerance or 1):
+                return run.finish(earlier, False)
+        return run.solve(earlier or settings.start, perf_counter())
+
+
+def _settings_in(folder: Path, flags: dict[str, Any]) -> Settings:
+    try:
+        stored = {**json.loads((folder / SETTINGS).read_bytes()), "plugins": ()}
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ProblemError(f"{folder / SETTINGS} is damaged: {error}.") from None
+    settings = Settings(**stored)
+    longest = max(settings.max_seconds, Settings().max_seconds)
+    return settings.replace(**{"max_seconds": longest, **flags})
+
+
+def _clear(folder: Path, entirely: bool) -> None:
+    with suppress(OSError):
+        for name in (PROBLEM, SETTINGS, LOCK):
+            (folder / name).unlink(missing_ok=True)
+        for events in (folder / LOGS).iterdir():
+            events.unlink()
+        (folder / LOGS).rmdir()
+        if entirely:
+            folder.rmdir()
+
+
+class _Run:
+    def __init__(
+        self,
+        folder: Path,
+        name: str,
+        model: Model,
+        lines: list[Line],
+        settings: Settings,
+        registry: Registry,
+    ) -> None:
+        self.folder, self.name, self.model, self.lines = folder, name, model, lines
+        self.settings, self.registry = settings, registry
+        self.options = settings.model_dump(exclude={"plugins", "checkpoint"})
+        self.kept: Solution | None = None
+
+    def note_settings(self) -> None:
+        text = json.dumps(self.options, indent=2, default=lambda path: str(path.resolve()))
+        write_atomically(self.folder / SETTINGS, text.encode() + b"\n")
+
+    def solve(self, start: Solution | Path | None, begun: float) -> Ended:
+        logs = self.settings.log_dir or self.folder / LOGS
+        settings = self.settings.replace(start=start, log_dir=logs)
+        try:
+            solution = Session(self.model, settings, self.registry, self.keep, begun).run()
+        except KeyboardInterrupt as interrupt:
+            if not hasattr(interrupt, "solution"):
+                raise
+            return self.finish(interrupt.solution, True)
+        return self.finish(solution, False)
+
+    def keep(self, solution: Solution) -> None:
+        solution.save(self.folder / SOLUTION)
+        self.kept, text = solution, json.dumps(self.summary(solution), indent=2)
+        write_atomically(self.folder / "summary.json", text.encode() + b"\n")
+
+    def summary(self, solution: Solution) -> dict[str, Any]:
+        return as_data(solution) | {"run": str(self.folder)}
+
+    def finish(self, solution: Solution, interrupted: bool) -> Ended:
+        fault, page = None, report(solution, self.name, self.lines, self.options)
+        try:
+            self.keep(solution)
+            write_atomically(self.folder / "solution.csv", as_csv(columns(solution)).encode())
+            write_atomically(self.folder / "solution.png", solution.png())
+            write_atomically(self.folder / "report.html", page.encode())
+        except OSError as error:
+            fault = (
+                f"Cannot write {error.filename}: {error.strerror}. {self._rescued(solution)} Once "
+                f"that is mended, `engine resume {self.folder}` completes the folder."
             )
-    return folder
+        return Ended(solution, self.summary(solution), interrupted, fault)
+
+    def _rescued(self, solution: Solution) -> str:
+        if self.kept is solution:
+            return "The solution itself is saved."
+        with suppress(OSError):
+            solution.save(path := Path(tempfile.mkdtemp(prefix="engine-"), SOLUTION))
+            return f"The solution is saved as {path} instead."
+        return "The solution could not be saved elsewhere either."

@@ -1,4 +1,4 @@
-"""The table of SymPy functions that compile, each with its torch implementation.
+"""The built-in SymPy functions that compile, each with its torch implementation.
 
 Derivatives come from SymPy's own `fdiff`, except where `SLOPES` says otherwise.
 """
@@ -12,6 +12,10 @@ import torch
 from torch import Tensor
 
 Implementation = Callable[..., Tensor]
+
+
+#: From a function's name to its class and implementation, here or in a plugin.
+Catalogue = Callable[[str], tuple[type, Implementation]]
 
 
 def _special(name: str, adapt: Callable[..., Any] = lambda f, *args: f(*args)) -> Implementation:

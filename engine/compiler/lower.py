@@ -6,17 +6,22 @@ assumptions, means the same. Derivatives are taken after lowering, on real stand
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
 from engine.compiler.model import Definition
-from engine.compiler.nodes import column, peel
+from engine.compiler.nodes import Probe, column, peel
 from engine.errors import ProblemError, choices
 from engine.statement.declarations import normal_derivative
 
 MAX_ORDER = 12
 MAX_SUMMANDS = 10_000
+# SymPy takes a few seconds to differentiate an expression of this many parts.
+MAX_WORK = 30_000
+# Each level multiplies the points by 30 or more.
+MAX_INTEGRALS = 4
 
 Bound = Mapping[sp.Basic, sp.Expr]
 
@@ -86,12 +91,18 @@ class Lowering:
         variables, counts = zip(*node.variable_count)
         if not all(count.is_Integer for count in counts):
             raise ProblemError(f"{node}: fractional derivatives are not supported.")
-        if sum(counts) > MAX_ORDER:
-            raise ProblemError(f"{node}: derivatives above order {MAX_ORDER} are not supported.")
         distinct = list(dict.fromkeys(variables))
         inner, own = self._inside(node.expr, distinct, bound)
+        if sum(counts) + max((sum(p.orders) for p in inner.atoms(Probe)), default=0) > MAX_ORDER:
+            raise ProblemError(f"{node}: derivatives above order {MAX_ORDER} are not supported.")
         for variable, count in zip(variables, counts):
             for _ in range(count):
+                if _work(inner) > MAX_WORK:
+                    raise ProblemError(
+                        f"Written out, a derivative of order {sum(counts)} passes the limit of "
+                        f"{MAX_WORK:,} parts. Give a part of it a function and an equation of its "
+                        "own."
+                    )
                 inner = self.differentiate(inner, own[distinct.index(variable)])
         return inner.xreplace({v: self(at, bound) for v, at in zip(own, distinct) if v.is_Dummy})
 
@@ -101,6 +112,8 @@ class Lowering:
             raise ProblemError(f"{node} needs both limits, as in Integral(f, (s, 0, t)).")
         if any(limit.has(sp.oo, -sp.oo) for limit in limits):
             raise ProblemError(f"{node}: integrals over infinite spans are not supported.")
+        if _depth(node) > MAX_INTEGRALS:
+            raise ProblemError(f"{node}: integrals may be nested at most {MAX_INTEGRALS} deep.")
         inner, (own,) = self._inside(body, [variable], bound)
         fresh = sp.Dummy(variable.name, real=True)
         ends = [self(limit, bound) for limit in limits]
@@ -110,14 +123,24 @@ class Lowering:
         return outside * sp.Integral(inside, (fresh, *ends))
 
 
+def _work(expression: sp.Expr) -> int:
+    return sum(1 for _ in islice(sp.preorder_traversal(expression), MAX_WORK + 1))
+
+
 def _written_out(node: sp.Sum) -> sp.Expr:
     *inner_limits, (index, low, high) = node.limits
-    if not (low.is_Integer and high.is_Integer and high - low < MAX_SUMMANDS):
+    limits = (limit for own in node.atoms(sp.Sum) for limit in own.limits)
+    sizes = [b - a + 1 for _, a, b in limits if (b - a).is_Integer]
+    if not (low.is_Integer and high.is_Integer and sp.prod(sizes) <= MAX_SUMMANDS):
         raise ProblemError(
-            f"{node}: a Sum needs whole-number limits, under {MAX_SUMMANDS:,} apart."
+            f"{node}: a Sum needs whole-number limits, and at most {MAX_SUMMANDS:,} terms."
         )
     body = sp.Sum(node.function, *inner_limits) if inner_limits else node.function
     return sp.Add(*(body.subs(index, k) for k in range(low, high + 1)))
+
+
+def _depth(node: sp.Integral) -> int:
+    return len(node.limits) + max(map(_depth, node.function.atoms(sp.Integral)), default=0)
 
 
 def _refuse_singular_kernel(

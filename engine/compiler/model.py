@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import sympy as sp
 
+from engine.compiler.functions import Catalogue
 from engine.compiler.nodes import Probe
 from engine.geometry.places import Place
 from engine.geometry.region import Region
@@ -43,6 +44,7 @@ class Scope:
     """All that is needed to turn a user's expression into numbers, given the networks."""
 
     region: Region
+    functions: Catalogue
     fields: list[Field] = field(default_factory=list)
     names: dict[str, Mapping[str, Definition]] = field(default_factory=dict)  # by experiment
     values: dict[sp.Symbol, complex] = field(default_factory=dict)

@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 
+from engine.compiler.functions import Catalogue
 from engine.compiler.lower import Lowering
 from engine.compiler.model import Definition, Field, Role, Scope, Spline
 from engine.compiler.nodes import Lookup, Probe, real
@@ -18,15 +19,15 @@ from engine.geometry.region import Region
 from engine.statement import checks
 from engine.statement.columns import read_columns
 from engine.statement.declarations import Experiment, Unknown
-from engine.statement.mathematics import name_of, residuals
+from engine.statement.mathematics import name_of, residuals, within_limits
 from engine.statement.measurements import Table
 from engine.statement.problem import Problem
 
 
-def bind_names(problem: Problem) -> tuple[Scope, dict[int, sp.Expr]]:
+def bind_names(problem: Problem, functions: Catalogue) -> tuple[Scope, dict[int, sp.Expr]]:
     """The scope of a problem, and the starting expression of each field that has one."""
     coordinates = tuple(real(c.name) for c in problem.domain)
-    scope = Scope(Region(coordinates, np.zeros((len(coordinates), 2))))
+    scope = Scope(Region(coordinates, np.zeros((len(coordinates), 2))), functions)
     guesses: dict[int, sp.Expr] = {}
     for experiment, run in problem.runs().items():
         names = _Names(problem, run, experiment, scope)
@@ -137,7 +138,11 @@ class _Names(Mapping[str, Definition]):
             if not np.isfinite(self.scope.values[symbol]):
                 raise ProblemError(f"Parameter {name} is beyond the range of a float.")
             return Definition((), symbol)
-        return Definition(variables, self.lower(value, dict(zip(arguments, variables))))
+        body = self.lower(value, dict(zip(arguments, variables)))
+        for function in within_limits(body, f"Parameter {name}, written out,").atoms(sp.Function):
+            if not isinstance(function, sp.Piecewise | sp.DiracDelta):
+                self.scope.functions(type(function).__name__)  # or it could not be reopened
+        return Definition(variables, body)
 
     def _label(self, name: str, shared: bool = True) -> str:
         plain = not self.experiment or (shared and name in self.shared)

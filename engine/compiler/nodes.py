@@ -5,6 +5,9 @@ from typing import Any
 
 import sympy as sp
 
+# The index of every `column`, so that it is the same in each process. SymPy's own start far higher.
+COLUMN = 0
+
 
 class Probe(sp.Expr):
     """One derivative of one real network output, at a point: Probe(field, orders, where).
@@ -78,7 +81,7 @@ def real(name: str) -> sp.Symbol:
 @cache
 def column(role: str, axis: int = 0) -> sp.Dummy:
     """A value that comes with each point: a `reading`, a `normal`, or the side of a joint."""
-    return sp.Dummy(f"{role}{axis}", real=True)
+    return sp.Dummy(f"{role}{axis}", dummy_index=COLUMN, real=True)
 
 
 def peel(integral: sp.Integral) -> tuple[sp.Expr, sp.Symbol, tuple[sp.Expr, ...]]:

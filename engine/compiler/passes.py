@@ -8,6 +8,7 @@ import numpy as np
 import sympy as sp
 
 from engine.compiler import breaks, posedness
+from engine.compiler.functions import Catalogue
 from engine.compiler.joints import coefficient, joints
 from engine.compiler.locate import locate
 from engine.compiler.lower import Lowering, pointwise_derivative
@@ -18,13 +19,13 @@ from engine.compiler.readings import data_terms
 from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError
 from engine.geometry.places import Place
-from engine.statement.declarations import Condition
+from engine.statement.declarations import Condition, numbered
 from engine.statement.mathematics import name_of, residuals
 from engine.statement.problem import Problem
 
 
-def compile_problem(problem: Problem) -> Model:
-    scope, guesses = bind_names(problem)
+def compile_problem(problem: Problem, functions: Catalogue) -> Model:
+    scope, guesses = bind_names(problem, functions)
     axes = {c.name: axis for axis, c in enumerate(scope.coordinates)}
     periodic = tuple(axes[name_of(c)] for c in problem.periodic)
     terms: list[Term] = []
@@ -69,7 +70,7 @@ def compile_problem(problem: Problem) -> Model:
 def _equations(equations: Sequence[Condition], scope: Scope, experiment: str) -> Iterator[Term]:
     fluxes = _Fluxes(scope, experiment)
     lower = Lowering(scope.names[experiment], scope.coordinates, fluxes.differentiate)
-    for name, equation in _numbered(equations, "equation"):
+    for name, equation in numbered(equations, "equation"):
         lowered = [lower(residual) for residual in residuals(equation.relation)]
         if any(e.has(column("normal", a)) for e in lowered for a in range(len(scope.coordinates))):
             raise ProblemError(f"{name} has a normal_derivative, which only a condition may.")
@@ -100,7 +101,7 @@ def _normalised(equation: sp.Expr, scope: Scope) -> sp.Expr:
 def _conditions(
     conditions: Sequence[Condition], lower: Lowering, scope: Scope, periodic: tuple[int, ...]
 ) -> Iterator[Term]:
-    for name, condition in _numbered(conditions, "condition"):
+    for name, condition in numbered(conditions, "condition"):
         lowered = [lower(residual) for residual in residuals(condition.relation)]
         lowered, places = locate(condition, lowered, lower, scope, periodic)
         shapes = [s for p in places for s in (p.surface, p.where) if s is not None]
@@ -121,13 +122,6 @@ def _conditions(
             condition.weight,
             stated=condition.relation,
         )
-
-
-def _numbered(items: Sequence[Condition], kind: str) -> list[tuple[str, Condition]]:
-    return [
-        (item.name or (f"{kind} {k}" if len(items) > 1 else kind), item)
-        for k, item in enumerate(items, 1)
-    ]
 
 
 def _named_apart(terms: list[Term]) -> list[Term]:

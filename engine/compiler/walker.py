@@ -14,7 +14,7 @@ from sympy.core.function import ArgumentIndexError
 from sympy.logic.boolalg import BooleanAtom
 from torch import Tensor
 
-from engine.compiler.functions import FLAT, FUNCTIONS, SLOPES
+from engine.compiler.functions import FLAT, SLOPES, Implementation
 from engine.compiler.model import Scope, Spline
 from engine.compiler.nodes import Impulse, Lookup, Part, Probe
 from engine.compiler.tape import Slopes, Tape
@@ -48,17 +48,19 @@ class Walker:
     def _walk(self, node: sp.Basic) -> Dual:
         if node.is_Atom and node.is_number:
             return self._constant(complex(node))
-        if type(node) not in FUNCTIONS or (isinstance(node, sp.elliptic_e) and len(node.args) > 1):
-            raise ProblemError(
-                f"{type(node).__name__} is not supported. Write it with elementary functions, or "
-                "give its values as a Table."
-            )
+        symbolic, implementation = self.scope.functions(name := type(node).__name__)
+        if symbolic != type(node) or (name == "elliptic_e" and len(node.args) > 1):  # noqa: E721
+            raise ProblemError(f"{node} is not supported: it is not the {name} that is offered.")
         args = [self(arg) for arg in node.args]
-        value = self.tape.apply(FUNCTIONS[type(node)], *(arg.node for arg in args))
+        value = self.tape.apply(implementation, *(arg.node for arg in args))
         if isinstance(node, FLAT):
             self.switched |= node.has(Probe)
             return Dual(value, {})
-        return self._chain(type(node), value, args)
+        return self._chain(symbolic, value, args)
+
+    @_walk.register(sp.Derivative | sp.Subs)
+    def _unresolved(self, node: sp.Expr) -> Dual:
+        raise ProblemError(f"SymPy cannot work out {node}. Give that function an fdiff method.")
 
     @_walk.register(BooleanAtom)
     def _truth(self, node: BooleanAtom) -> Dual:
@@ -200,12 +202,16 @@ class Walker:
                 for probe in {p: None for arg in args for p in arg.slopes}
             }
             return Dual(value, slopes)
-        parts = [
-            (self._formula(_partial(function, len(args), k), nodes), arg)
-            for k, arg in enumerate(args)
-            if arg.slopes
-        ]
+        parts = [(self._slope(function, nodes, k), arg) for k, arg in enumerate(args) if arg.slopes]
         return Dual(value, self._combine(parts))
+
+    def _slope(self, function: type, nodes: list[int], index: int) -> int:
+        """By SymPy's rule; for a plugin's function that has none, by autograd."""
+        formula = _partial(function, len(nodes), index)
+        if not formula.has(sp.Derivative):
+            return self._formula(formula, nodes)
+        _, implementation = self.scope.functions(function.__name__)
+        return self.tape.apply(partial(_autograd_slope, implementation, index), *nodes)
 
     def _formula(self, formula: sp.Expr, nodes: list[int]) -> int:
         """Record a formula of the stand-ins, with these nodes in their place."""
@@ -230,6 +236,13 @@ def _partial(function: type, count: int, index: int) -> sp.Expr:
         raise ProblemError(
             f"Argument {index + 1} of {function.__name__} cannot depend on what is solved for."
         ) from None
+
+
+def _autograd_slope(implementation: Implementation, index: int, *args: Tensor) -> Tensor:
+    inputs = [arg.detach().clone() for arg in torch.broadcast_tensors(*args)]
+    with torch.enable_grad():
+        inputs[index].requires_grad_()
+        return torch.autograd.grad(implementation(*inputs).sum(), inputs[index])[0]
 
 
 def _interpolate(spline: Spline, order: int, x: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What training and evaluation ask of a network."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +50,10 @@ class Network(ABC):
     @abstractmethod
     def moved(self, step: Tensor) -> Self:
         """A copy with step [piece, weight] added."""
+
+    def on(self, device: torch.device) -> Self:
+        tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
+        return replace(self, **tensors)  # type: ignore[type-var]
 
     def __call__(self, points: np.ndarray, pieces: np.ndarray | None = None) -> np.ndarray:
         """Values [point, output] at points [point, axis]."""

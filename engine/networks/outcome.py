@@ -1,7 +1,8 @@
 """What a solve produces, as plain data: the strategy writes it, and the results read it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import sympy as sp
@@ -39,14 +40,16 @@ class Outcome:
     networks: Networks
     error: float = np.inf
     tolerance: float | None = None  # where the statistical error has relaxed it
-    reason: Reason | None = None
+    reason: Reason | Literal["unfinished"] | None = None
     message: str = ""
     fitted: bool = False  # whether there were readings, and so a statistical error
     #: For each network, [piece, weight, direction]. The covariance is deviations @ deviationsᵀ.
-    deviations: list[np.ndarray] = field(default_factory=list)
+    deviations: Sequence[np.ndarray] = ()
     #: Likewise, the changes that nothing determines, each of unit length in the `scales`.
-    free: list[np.ndarray] = field(default_factory=list)
+    free: Sequence[np.ndarray] = ()
     scales: tuple[float, ...] = ()  # by field
     undetermined: tuple[str, ...] = ()
     fits: dict[str, Fit] = field(default_factory=dict)  # by term, and pooled by what is observed
     series: dict[str, Series] = field(default_factory=dict)  # by term
+    #: What the strategy needs to go on with the same problem: numbers, arrays and networks.
+    memo: dict[str, Any] = field(default_factory=dict)

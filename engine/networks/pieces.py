@@ -64,6 +64,10 @@ class Pieces(Network):
         mesh = Mesh(np.concatenate([part.mesh.cells for part in parts]))
         return cls(mesh, parts[0].features, torch.cat([part.weights for part in parts]))
 
+    def only(self, chosen: np.ndarray) -> "Pieces":
+        weights = self.weights[placed(chosen, self.weights)]
+        return Pieces(Mesh(self.mesh.cells[chosen]), self.features, weights)
+
     def with_features(self, features: Features) -> "Pieces":
         """The same function with a wider layer, or its truncation to a narrower one."""
         if features == self.features:

@@ -1,7 +1,9 @@
 """Figures: curves on a line, with readings and bands; maps on the region; slices beyond that."""
 
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from io import BytesIO
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import matplotlib
@@ -75,16 +77,17 @@ def draw(solution: "Solution", expressions: Sequence[Any]) -> Figure:
     return figure
 
 
+def as_png(figure: Figure) -> bytes:
+    # Ticks are made as they are drawn, and a name in a script that the font lacks is no error.
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        figure.savefig(buffer := BytesIO(), format="png", dpi=110, pil_kwargs={"compress_level": 2})
+    return buffer.getvalue()
+
+
 def _asked(solution: "Solution", expressions: Sequence[Any]) -> Iterator[Shown]:
-    for expression in expressions:
-        for experiment in solution.scope.names:
-            title = f"{expression}[{experiment}]" if experiment else str(expression)
-            yield Shown(
-                title,
-                solution.lower(expression, experiment),
-                None,
-                _readings(solution, solution.lower(expression, experiment)),
-            )
+    for title, body in solution.labelled(expressions).items():
+        yield Shown(title, body, None, _readings(solution, body))
 
 
 def _usual(solution: "Solution") -> Iterator[Shown]:

@@ -27,6 +27,12 @@ CHANGED = 1e-5
 QUADRATURE_ERROR = 1e-11
 MOST_DENSITY = 1024
 KINKED_ERROR = 1e-7
+MAX_POINTS = 50_000_000
+
+
+def check_count(points: int) -> None:
+    if points > MAX_POINTS:
+        raise ProblemError(f"{points:,} points are above the limit of {MAX_POINTS:,} at a time.")
 
 
 def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]) -> np.ndarray:
@@ -40,12 +46,13 @@ def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]
     for name in {names[axis] for axis in needed} - given.keys():
         raise ProblemError(f"The points need values of {name}.")
     columns = np.broadcast_arrays(*(given.get(n, low) for n, low in zip(names, region.box[:, 0])))
+    check_count(columns[0].size)
     table = np.stack(columns, axis=-1)
     partial = any(c.name not in given for c in region.shape.free_symbols)
     flat = table.reshape(-1, len(names))
     outside = ~(Region(region.coordinates, region.box) if partial else region).contains(flat, 1e-9)
     if outside.any():
-        raise ValueError(
+        raise ProblemError(
             f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. "
             "A solution is never extrapolated; solve on a larger domain."
         )
@@ -130,7 +137,7 @@ class Query:
                         <= max(self.outcome.error, KINKED_ERROR) * abs(values).max()
                     ):
                         break
-                    raise ValueError(
+                    raise ProblemError(
                         "An integral in the expression does not converge: it has a jump or a "
                         "singularity, or oscillates too fast. Split it there."
                     )

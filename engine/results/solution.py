@@ -1,28 +1,32 @@
 """What `solve` returns, and `load` reopens."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from io import BytesIO
+from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import sympy as sp
+from sympy.core.function import AppliedUndef
 
+from engine.compiler.functions import Catalogue
 from engine.compiler.lower import Lowering
 from engine.compiler.model import Scope
 from engine.errors import ProblemError, choices
 from engine.geometry.region import Region
 from engine.networks.outcome import Fit, Outcome
-from engine.results import storage
+from engine.results.archive import Packer, opened
 from engine.results.query import Query, points_of
-from engine.results.storage import Record
+from engine.results.storage import Record, solution_content, solution_from
 from engine.statement.mathematics import expression as checked
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from engine.results.standalone import Standalone
 
 T = TypeVar("T")
 Points = Mapping[Any, Any]
@@ -162,16 +166,55 @@ class Solution:
         return draw(self, expressions)
 
     def png(self) -> bytes:
-        if self._png is None:
-            self.plot().savefig(
-                buffer := BytesIO(), format="png", dpi=110, pil_kwargs={"compress_level": 2}
-            )
-            self._png = buffer.getvalue()
+        from engine.results.plots import as_png
+
+        self._png = self._png or as_png(self.plot())
         return self._png
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one file, at exactly this path. It replaces an old one only once it is whole."""
-        storage.save(Path(path), self.scope, self.outcome, self.record, self.exact)
+        content = solution_content(self.scope, self.outcome, self.record, self.exact)
+        Packer().save(Path(path), "solution", content)
+
+    @classmethod
+    def read(cls, path: Path, functions: Catalogue) -> "Solution":
+        with opened(path, "solution", functions) as content:
+            solution = cls(*solution_from(content, functions))
+            # Parts that do not fit together show now, and not in some later query.
+            whole = Query(sp.Add(*solution.functions.values()), solution.scope, solution.outcome)
+            corner = solution.region.box.T[:1]
+            whole.values(corner), whole.std(corner), solution.summary()
+            return solution
+
+    def to_pandas(self, *expressions: Any, points: Points | None = None) -> Any:
+        """A `DataFrame` of these expressions or the functions, at the points or on a grid."""
+        from engine.results.export import to_pandas
+
+        return to_pandas(self, expressions, points)
+
+    def to_xarray(self, *expressions: Any, points: Points | None = None) -> Any:
+        """A `Dataset` on the grid of these coordinates' values; NaN outside the region."""
+        from engine.results.export import to_xarray
+
+        return to_xarray(self, expressions, points)
+
+    def to_torch(self) -> "Standalone":
+        """A differentiable `nn.Module` from coordinates to functions, in physical units."""
+        from engine.results.standalone import Standalone
+
+        return Standalone(self)
+
+    def to_onnx(self, path: str | PathLike[str]) -> None:
+        """Write `to_torch()` as one ONNX file."""
+        from engine.results.export import to_onnx
+
+        to_onnx(self, Path(path))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_queries": {}}
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(self.summary())
 
     def __str__(self) -> str:
         return self.summary()
@@ -194,6 +237,17 @@ class Solution:
                 f"{stated} differs by experiment; pass experiment=, one of {', '.join(names)}."
             )
         return lowered.pop()
+
+    def labelled(self, expressions: Sequence[Any]) -> dict[str, sp.Expr]:
+        """Each lowered, for each experiment, under its title; if there are none, the functions."""
+        found = {}
+        for expression, experiment in product(expressions, self.scope.names):
+            body, plain = self.lower(expression, experiment), isinstance(expression, AppliedUndef)
+            title = (
+                expression.name if plain and body in self.functions.values() else str(expression)
+            )
+            found[f"{title}[{experiment}]" if experiment else title] = body
+        return found or self.functions
 
     def evaluate(
         self, lowered: sp.Expr, points: Points | None = None, kind: str = "values"
@@ -236,8 +290,3 @@ class Solution:
     @cached_property
     def _labels(self) -> set[str]:
         return {field.name for field in self.scope.fields}
-
-
-def load(path: str | PathLike[str]) -> Solution:
-    """Open a saved solution. No code in the file is run."""
-    return Solution(*storage.load(Path(path)))

@@ -15,27 +15,43 @@ def describe(solution: "Solution") -> str:
     return "\n".join(_lines(solution))
 
 
-def _lines(solution: "Solution") -> Iterator[str]:
+def rejected(solution: "Solution") -> list[str]:
+    return [name for name in solution.outcome.series if not solution.fit[name].consistent]
+
+
+def verdict(solution: "Solution") -> Iterator[str]:
     record, outcome = solution.record, solution.outcome
-    fits = {name: outcome.fits[name] for name in outcome.series}
-    if rejected := [name for name, fit in fits.items() if not fit.consistent]:
-        yield f"THE DATA REJECT THIS MODEL ({', '.join(rejected)}): its misfits are not noise."
+    if names := rejected(solution):
+        yield f"THE DATA REJECT THIS MODEL ({', '.join(names)}): its misfits are not noise."
         yield "Error bars are widened for that, but a wrong model can be off by more."
     if solution.converged:
         yield f"Converged in {record.seconds:.2f} s."
     else:
         yield f"Not converged ({outcome.reason}) after {record.seconds:.2f} s. {outcome.message}"
+    if (solution.region.box != solution.scope.region.box).any():
+        yield f"It covers only {solution.region}."
     yield f"Error estimate {solution.error_estimate:.1e}, tolerance {record.tolerance:.3g}."
     for name, error in record.errors.items():
         yield f"Error of {name} against the exact solution: {error:.1e}."
-    for name, parameter in solution.parameters.items():
-        if parameter.inferred:
-            yield f"  {name} = {_with_error(parameter)}"
+
+
+def estimates(solution: "Solution") -> dict[str, str]:
+    return {name: _with_error(p) for name, p in solution.parameters.items() if p.inferred}
+
+
+def caveats(solution: "Solution") -> Iterator[str]:
     for (a, b), correlation in solution.correlations.items():
         if a < b and abs(correlation) > STRONG:
-            yield f"  {a} and {b} are correlated: {correlation:+.3f}"
+            yield f"{a} and {b} are correlated: {correlation:+.3f}"
     if solution.undetermined:
         yield f"Not determined by the data: {', '.join(solution.undetermined)}."
+
+
+def _lines(solution: "Solution") -> Iterator[str]:
+    yield from verdict(solution)
+    yield from (f"  {name} = {value}" for name, value in estimates(solution).items())
+    yield from caveats(solution)
+    fits = {name: solution.fit[name] for name in solution.outcome.series}
     for name, fit in fits.items():
         notes = [f"{fit.readings} readings", f"noise {fit.sigma:.3g}", f"χ²/dof {fit.chi2:.2f}"]
         notes += [f"correlation {fit.correlation:+.2f}", f"{fit.outliers} beyond 4σ"]

@@ -1,18 +1,17 @@
-"""Lowered expressions as JSON. Reading builds only the classes listed here, unevaluated."""
+"""Lowered expressions as JSON. Reading builds only known classes, unevaluated."""
 
 from typing import Any
 
 import sympy as sp
 from sympy.functions.elementary.piecewise import ExprCondPair
 
-from engine.compiler.functions import FUNCTIONS
-from engine.compiler.nodes import Lookup, Probe
-from engine.errors import ProblemError
+from engine.compiler.functions import Catalogue
+from engine.compiler.nodes import COLUMN, Impulse, Lookup, Part, Probe
 from engine.statement.mathematics import MAX_NESTING, MAX_NODES
 
-_LAZY = (*FUNCTIONS, sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Max, sp.Min, sp.And, sp.Or, sp.ITE)
+_LAZY = (sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Max, sp.Min, sp.And, sp.Or, sp.ITE)
 _PLAIN = (sp.Tuple, ExprCondPair, sp.Integral, Probe, Lookup)
-_CLASSES = {cls.__name__: cls for cls in (*_LAZY, *_PLAIN, sp.DiracDelta)}
+_CLASSES = {cls.__name__: cls for cls in (*_LAZY, *_PLAIN, sp.DiracDelta, Impulse, Part)}
 _SINGLETONS = {
     type(atom).__name__: atom
     for atom in (sp.pi, sp.E, sp.I, sp.EulerGamma, sp.Catalan, sp.GoldenRatio, sp.true, sp.false)
@@ -37,24 +36,25 @@ class Writer:
     def _entry(self, node: sp.Basic) -> list[Any]:
         kind = type(node).__name__
         if node.is_Symbol:
-            return [kind, node.name, bool(node.is_real)]
+            is_column = node.is_Dummy and node.dummy_index == COLUMN
+            return ["Column" if is_column else kind, node.name, bool(node.is_real)]
         if node.is_Rational:
             return ["Rational", node.p, node.q]
         if node.is_Float:
             sign, mantissa, exponent, _ = node._mpf_
             return ["Float", (-1) ** sign * int(mantissa), exponent]
-        if kind not in _CLASSES and kind not in _SINGLETONS:
-            raise ProblemError(f"{kind} is not supported, so the solution cannot be saved.")
         return [kind, *map(self, node.args)]
 
 
-def read(nodes: list[list[Any]]) -> list[Any]:
+def read(nodes: list[list[Any]], functions: Catalogue) -> list[Any]:
     built: list[Any] = []
     shapes: list[tuple[int, int]] = []  # depth and size, written out
     for kind, *rest in nodes:
         depth, size = 0, 1
         if kind in ("Symbol", "Dummy"):
             node = getattr(sp, kind)(str(rest[0]), **({"real": True} if rest[1] else {}))
+        elif kind == "Column":
+            node = sp.Dummy(str(rest[0]), dummy_index=COLUMN, real=True)
         elif kind == "Rational":
             node = sp.Rational(int(rest[0]), int(rest[1]))
         elif kind == "Float" and abs(int(rest[1])) < MOST_EXPONENT:
@@ -68,8 +68,9 @@ def read(nodes: list[list[Any]]) -> list[Any]:
             )
             if depth > 4 * MAX_NESTING or size > 10 * MAX_NODES:
                 raise ValueError("an expression is too large")
-            options = {} if _CLASSES[kind] in _PLAIN else {"evaluate": False}
-            node = _CLASSES[kind](*(built[k] for k in rest), **options)
+            cls = _CLASSES.get(kind) or functions(kind)[0]
+            options = {} if cls in _PLAIN else {"evaluate": False}
+            node = cls(*(built[k] for k in rest), **options)
         built.append(node)
         shapes.append((depth, size))
     return built

@@ -1,6 +1,6 @@
 """The parts of a statement: conditions, unknowns and experiments."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -63,6 +63,14 @@ class Condition(Checked):
             f"at= is {at!r}. Give a mapping such as {{t: 0}}, a relation such as Eq(x, 0) "
             "(not x == 0), or boundary(x, y)."
         )
+
+
+def numbered(items: Sequence[Condition], kind: str) -> list[tuple[str, Condition]]:
+    """Each with its own name, or else one such as `condition 2`."""
+    return [
+        (item.name or (f"{kind} {k}" if len(items) > 1 else kind), item)
+        for k, item in enumerate(items, 1)
+    ]
 
 
 class Unknown(Checked):

@@ -30,9 +30,13 @@ def mathematics(value: Any, role: str) -> Any:
         raise ProblemError(f"{role} is the bare function {value}; apply it, as in {value}(t).")
     if not isinstance(found, sp.Basic):
         raise ProblemError(f"{role} is {value!r}; give a number or a SymPy expression.")
-    for _ in nodes(found, role):
+    return within_limits(found, role)
+
+
+def within_limits(root: sp.Basic, role: str) -> Any:
+    for _ in nodes(root, role):
         pass
-    return found
+    return root
 
 
 def expression(value: Any, role: str) -> sp.Expr:

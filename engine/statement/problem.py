@@ -94,6 +94,12 @@ class Problem(Checked):
             checks.check(self.equations, self.domain, run, self.periodic, self.region, self.exact)
         return self
 
+    def _repr_latex_(self) -> str:
+        from engine.statement.typeset import text, typeset
+
+        rows = r" \\[0.6em] ".join(rf"{text(a)} & \displaystyle {b}" for a, b in typeset(self))
+        return rf"$$\begin{{array}}{{ll}} {rows} \end{{array}}$$"
+
     def runs(self) -> dict[str, Experiment]:
         """Each experiment, joined with what all share. A plain problem is one with no name."""
         shared = {name_of(key): (key, value) for key, value in self.parameters.items()}

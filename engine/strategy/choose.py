@@ -1,9 +1,15 @@
 """Picks the strategy that the problem's structure allows, and turns a failure into an outcome."""
 
+from dataclasses import replace
+from typing import Literal
+
+from engine.errors import Reason
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.settings import Settings
+from engine.strategy.building import Find
 from engine.strategy.couple import couple
+from engine.strategy.earlier import check_start, complete
 from engine.strategy.fields import fit_fields
 from engine.strategy.fit import fit
 from engine.strategy.job import Job, Refusal
@@ -16,23 +22,43 @@ from engine.verdict.coverage import uncovered
 from engine.verdict.uniqueness import branching
 
 
-def run(job: Job, settings: Settings) -> Outcome:
+def run(job: Job, settings: Settings, find: Find) -> Outcome:
+    check_start(job)
+    if job.earlier and job.earlier.same and not settings.explicit:
+        job.progress.best = complete(job)
     try:
         if settings.explicit:
-            return follow(job, settings, forward)
+            return follow(job, settings, forward, find)
         if not job.model.of_kind("data"):
             return forward(job)
         return fit(job) if job.axes == 1 else fit_fields(job, relax=settings.tolerance is None)
-    except (Refusal, OutOfTime) as stop:
-        if job.best is None:
-            job.offer(_placeholder(job))
-        if isinstance(stop, Refusal):
-            return job.refused(stop.reason, str(stop))
-        return job.refused(
+    except Refusal as refusal:
+        return stopped(job, refusal.reason, str(refusal))
+    except OutOfTime:
+        return stopped(
+            job,
             "time",
             f"Time ran out after {settings.max_seconds:g} s, while {job.loop.status}. Raise "
             "max_seconds, or loosen the tolerance.",
         )
+    except KeyboardInterrupt as interrupt:
+        return stopped(
+            job, "unfinished", f"Interrupted while {job.loop.status}. {interrupt}".strip()
+        )
+
+
+def stopped(job: Job, reason: Reason | Literal["unfinished"], message: str) -> Outcome:
+    """The best networks so far, with a memo of the latest, which may not yet have been judged."""
+    progress = job.progress
+    if progress.latest is not None:
+        latest = progress.latest()
+    elif job.earlier and job.earlier.same:
+        latest = job.earlier.outcome
+    else:
+        latest = job.aside().offer(_placeholder(job))
+    shown = progress.best or latest
+    memo = latest.memo if shown is latest else {"networks": latest.networks, **latest.memo}
+    return replace(shown, reason=reason, message=message, memo=memo, tolerance=None)
 
 
 def forward(job: Job) -> Outcome:

@@ -30,7 +30,7 @@ def approach(job: Job, solve: Callable[[Job, Networks | None], Outcome]) -> Netw
         model = _eased(job.model, easing)
         collocation = Collocation(model, job.collocation.weighting, job.loop.tick)
         try:
-            easier = replace(job, model=model, collocation=collocation, tolerance=ROUGH, best=None)
+            easier = job.aside(model=model, collocation=collocation, tolerance=ROUGH)
             return solve(easier, start).networks
         except Refusal:
             return None

@@ -10,6 +10,7 @@ from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.strategy.check import Checked, correct, is_free
 from engine.strategy.continuation import approach
+from engine.strategy.earlier import adopted
 from engine.strategy.eigen import eigen_start
 from engine.strategy.events import Events
 from engine.strategy.job import Job, Refusal
@@ -42,13 +43,10 @@ class NoSolution(Refusal):
 
 
 def couple(job: Job) -> Outcome:
-    """From the natural start, then by continuation, then from others on finer meshes."""
+    """From an earlier solution or the natural start; then by continuation, and on finer meshes."""
     resolution = Resolution.suited(job.model, job.tolerance)
-    start = (
-        eigen_start(job, resolution, resolution.mesh()) if job.scope.having("constant") else None
-    )
     failures = []
-    for networks in _starts(job, resolution, start):
+    for networks in _starts(job, resolution):
         try:
             return _refine(job, networks)
         except NoSolution as failure:
@@ -56,8 +54,10 @@ def couple(job: Job) -> Outcome:
     raise next((failure for failure in failures if failure.reason == "stalled"), failures[0])
 
 
-def _starts(job: Job, resolution: Resolution, start: Networks | None) -> Iterator[Networks | None]:
-    yield start
+def _starts(job: Job, resolution: Resolution) -> Iterator[Networks | None]:
+    if earlier := adopted(job, resolution):
+        yield earlier
+    yield eigen_start(job, resolution, resolution.mesh()) if job.scope.having("constant") else None
     guessed = job.model.guesses.keys() & set(job.scope.having("solved"))
     if not guessed and (approached := approach(job, _refine)):
         yield approached
@@ -72,6 +72,8 @@ def _starts(job: Job, resolution: Resolution, start: Networks | None) -> Iterato
 
 def _refine(job: Job, start: Networks | None) -> Outcome:
     resolution = Resolution.suited(job.model, job.tolerance)
+    if start is not None and job.axes > 3:  # there, refining has raised the degree
+        resolution = resolution.holding(start)
     mesh = resolution.mesh() if start is None else resolution.mesh_of(start)
     networks = next(starts(job, resolution, mesh)) if start is None else start
     accuracy = max(job.tolerance / (20 if job.axes == 1 else 1), FINEST)

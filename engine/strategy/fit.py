@@ -39,7 +39,7 @@ def fit(job: Job) -> Outcome:
     busiest = max(glance.runs for glance in noise.glances.values())
     resolution = replace(resolution, inferred=int(np.clip(8 * busiest, 40, 200)))
     best = search(Blend(job, resolution, _first_mesh(job, resolution, noise), noise).thinned())
-    job.offer(best.networks)
+    job.offer(best.networks, searched=True)
     job.loop.status = "polishing the best fit"
     accuracy = max(job.tolerance / 20, FINEST)
     networks = _resolved(best.blend, best.networks, accuracy)
@@ -48,7 +48,7 @@ def fit(job: Job) -> Outcome:
     while True:
         point, fitted, free = _polished(blend, networks)
         networks = point.networks
-        job.offer(networks)
+        job.offer(networks, searched=True)
         richer = blend.copy(resolution=resolution.richer)
         rich = richer.at(networks)
         implied = richer.implied(rich)
@@ -59,7 +59,7 @@ def fit(job: Job) -> Outcome:
         )
         errors = _errors(blend, rich, FINEST)
         del rich
-        outcome = job.offer(networks, max(estimate.error, left.error))
+        outcome = job.offer(networks, max(estimate.error, left.error), searched=True)
         if left.error > max(estimate.error, job.tolerance, 1e-7):
             job.refuse_misfit(left)
         if outcome.error <= job.tolerance:
@@ -68,7 +68,7 @@ def fit(job: Job) -> Outcome:
         if errors.max() <= FINEST or (
             len(history) > 4 and min(history[-4:]) > min(history[:-4]) / 2
         ):
-            job.best = appraise(blend, point, outcome, fitted, free)
+            job.progress.best = appraise(blend, point, outcome, fitted, free)
             raise Refusal(
                 "sensitive",
                 f"Finer pieces do not bring {estimate.culprit} to the tolerance: the fit hardly "

@@ -1,7 +1,9 @@
 """What every part of the strategy shares during one solve."""
 
-from dataclasses import dataclass, replace
-from typing import NoReturn
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from torch import Tensor
@@ -22,6 +24,22 @@ class Refusal(Exception):
         self.reason = reason
 
 
+class Earlier(NamedTuple):
+    """The solution that a solve starts from."""
+
+    scope: Scope
+    outcome: Outcome
+    same: bool  # whether it is of this very problem
+
+
+@dataclass
+class Progress:
+    """What there is to show, and to go on from, if the solve ends now."""
+
+    best: Outcome | None = None  # the one with the least error estimate
+    latest: Callable[[], Outcome] | None = None
+
+
 @dataclass
 class Job:
     model: Model
@@ -30,7 +48,8 @@ class Job:
     loop: Loop
     like: Tensor  # every tensor takes its device and precision
     rng: np.random.Generator
-    best: Outcome | None = None
+    earlier: Earlier | None = None
+    progress: Progress = field(default_factory=Progress)
 
     @property
     def scope(self) -> Scope:
@@ -40,16 +59,23 @@ class Job:
     def axes(self) -> int:
         return len(self.scope.coordinates)
 
-    def offer(self, networks: Networks, error: float = np.inf) -> Outcome:
-        """Keep the networks if nothing better is known, in case the solve ends early."""
-        outcome = Outcome(tuple(networks), float(error), fitted=bool(self.model.of_kind("data")))
-        if self.best is None or error <= self.best.error:
-            self.best = outcome
-        return outcome
+    @property
+    def memo(self) -> Mapping[str, Any]:
+        """What the strategy noted when it last worked on this problem."""
+        return self.earlier.outcome.memo if self.earlier and self.earlier.same else {}
 
-    def refused(self, reason: Reason, message: str) -> Outcome:
-        assert self.best is not None
-        return replace(self.best, reason=reason, message=message)
+    def aside(self, **changes: Any) -> "Job":
+        """For a helping problem, whose solutions are not to be shown as this one's."""
+        return replace(self, earlier=None, progress=Progress(), **changes)
+
+    def offer(self, networks: Networks, error: float = np.inf, **memo: Any) -> Outcome:
+        """Keep the networks, in case the solve ends early."""
+        fitted = bool(self.model.of_kind("data"))
+        outcome = Outcome(tuple(networks), float(error), fitted=fitted, memo=memo)
+        self.progress.latest, best = lambda: outcome, self.progress.best
+        if error <= (best.error if best else sys.float_info.max):
+            self.progress.best = outcome
+        return outcome
 
     def out_of_bounds(self, networks: Networks) -> str | None:
         """A solved function that is clearly outside the bounds that the user gave it."""

@@ -6,6 +6,7 @@ before. It carries the error through the linearised dynamics, so chaos shows as 
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -13,16 +14,15 @@ import sympy as sp
 
 from engine.compiler.model import Model
 from engine.compiler.posedness import missing_conditions
-from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.networks.pieces import Pieces
+from engine.strategy.earlier import latest_networks, on_device
 from engine.strategy.endings import Lost
 from engine.strategy.job import Job, Refusal
 from engine.strategy.refine import FINEST
 from engine.strategy.resolution import Resolution
 from engine.strategy.window import Leg, Window
-from engine.training.loop import OutOfTime
-from engine.verdict.error import Estimate, compare
+from engine.verdict.error import compare
 
 # Over an area, a pass to a tolerance below this may well outlast the time allowed.
 DEAR = 1e-10
@@ -80,64 +80,79 @@ def march(job: Job, start: Origin) -> Outcome:
     """March, and again with tighter pieces until the error overall meets the tolerance."""
     # A loose pass comes before a dear one, so that there is an answer if time runs out.
     aim = job.tolerance if job.axes == 1 or job.tolerance >= DEAR else 1e-3
-    accuracy = max(aim / (20 if job.axes == 1 else 10), FINEST)
+    accuracy, windows = max(aim / (20 if job.axes == 1 else 10), FINEST), list[Window]()
+    if "shadow" in job.memo and job.memo["tolerance"] == job.tolerance:
+        aim, accuracy, windows = job.memo["aim"], job.memo["accuracy"], [_recalled(job)]
     while True:
         resolution = Resolution.suited(job.model, aim, "radau")
-        windows: list[Window] = []
+        so_far = partial(_so_far, job, windows, aim=aim, accuracy=accuracy)
         try:
-            windows += _windows(job, start, resolution, accuracy)
+            for window in _windows(job, start, resolution, accuracy, windows):
+                windows.append(window)
+                job.progress.latest = so_far
         except Lost:
             if accuracy > FINEST:
-                accuracy = FINEST
+                accuracy, windows = FINEST, []
                 continue
-            _keep_partial(job, windows)
             _refuse_sensitive(job, start, windows)
-        except (Refusal, OutOfTime):
-            _keep_partial(job, windows)
-            raise
-        networks, estimate = _joined(job, windows)
-        outcome = job.offer(networks, estimate.error)
-        if name := job.out_of_bounds(networks):
+        reached = so_far()
+        outcome = job.offer(reached.networks, reached.error)
+        if name := job.out_of_bounds(outcome.networks):
             raise Refusal("stalled", f"The initial values take {name} out of its bounds.")
-        if estimate.error <= job.tolerance:
+        if outcome.error <= job.tolerance:
             return outcome
         if accuracy <= FINEST:
             _refuse_sensitive(job, start, windows)
-        aim = max(job.tolerance, min(aim, estimate.error) * 1e-2) if job.axes > 1 else aim
-        accuracy = max(accuracy * aim / estimate.error / (30 if job.axes == 1 else 2), FINEST)
+        aim = max(job.tolerance, min(aim, outcome.error) * 1e-2) if job.axes > 1 else aim
+        accuracy = max(accuracy * aim / outcome.error / (30 if job.axes == 1 else 2), FINEST)
+        windows = []
 
 
-def _keep_partial(job: Job, windows: list[Window]) -> None:
-    """The span reached is the best answer, unless an earlier pass covered all of it."""
-    if windows and (job.best is None or job.best.error == np.inf):
-        networks, estimate = _joined(job, windows)
-        job.best = Outcome(networks, estimate.error)
-
-
-def _windows(job: Job, start: Origin, resolution: Resolution, accuracy: float) -> Iterator[Window]:
+def _windows(
+    job: Job, start: Origin, resolution: Resolution, accuracy: float, done: list[Window]
+) -> Iterator[Window]:
+    """Forwards, then backwards. What is `done` at first is one window, of an earlier solve."""
+    behind = done[0] if done else None
     for end in job.model.region.box[start.axis][::-1]:
         if end != start.value:
             # Radau's points crowd towards the end that the march is heading for.
             backwards = resolution.spacing == "radau" and end < start.value
             own = replace(resolution, spacing="radau-reversed") if backwards else resolution
-            yield from Leg(job, start.axis, start.value, end, own, accuracy)
+            leg = Leg(job, start.axis, start.value, end, own, accuracy)
+            if behind:
+                leg.resume(behind)
+            yield from leg
 
 
-def _joined(job: Job, windows: list[Window]) -> tuple[Networks, Estimate]:
+def _so_far(job: Job, windows: list[Window], **memo: float) -> Outcome:
+    """The span reached, with what it takes to go on from there."""
     networks = [Pieces.joined(parts) for parts in zip(*(w.networks for w in windows))]
-    shadows = [
+    shadow = [
         replace(Pieces.joined(parts), mesh=network.mesh)
         for network, parts in zip(networks, zip(*(w.shadow for w in windows)))
     ]
     implied = np.max([w.implied for w in windows], axis=0)
-    estimate = compare(networks, shadows, job.scope, implied, job.tolerance)
-    misfit = np.hypot.reduce([w.misfit for w in windows])
-    return networks, estimate._replace(error=max(estimate.error, float(misfit)))
+    misfit = float(np.hypot.reduce([w.misfit for w in windows]))
+    error = max(compare(networks, shadow, job.scope, implied, job.tolerance).error, misfit)
+    first = _first_beyond(job, windows)
+    rest = first.edge, implied, first.carried, misfit
+    return Outcome(
+        networks, error, memo={"shadow": shadow, "rest": rest, "tolerance": job.tolerance, **memo}
+    )
+
+
+def _recalled(job: Job) -> Window:
+    """All that an unfinished march had done, as one window."""
+    return Window(latest_networks(job), on_device(job, job.memo["shadow"]), *job.memo["rest"])  # type: ignore[arg-type]
+
+
+def _first_beyond(job: Job, windows: list[Window]) -> Window:
+    return next((w for w in windows if w.carried > job.tolerance), windows[-1])
 
 
 def _refuse_sensitive(job: Job, start: Origin, windows: list[Window]) -> NoReturn:
     time: sp.Symbol = job.scope.coordinates[start.axis]
-    first = next((w for w in windows if w.carried > job.tolerance), windows[-1])
+    first = _first_beyond(job, windows)
     raise Refusal(
         "sensitive",
         f"The solution is too sensitive for this tolerance: rounding errors pass {job.tolerance:g} "

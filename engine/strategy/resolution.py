@@ -90,10 +90,20 @@ class Resolution:
     def raised(self, wanted: np.ndarray) -> "Resolution":
         """With a higher degree on the axes that want it."""
         degrees = np.array(self.features(range(self.axes)).degrees)
-        degrees += wanted * np.maximum(2, degrees // 3)
-        return replace(
-            self, degree=int(degrees.max()), lags=tuple((degrees.max() - degrees).tolist())
-        )
+        return self._with_degrees(degrees + wanted * np.maximum(2, degrees // 3))
+
+    def holding(self, networks: Networks) -> "Resolution":
+        """With degrees no lower than those of these networks' pieces."""
+        scope, degrees = self.model.scope, np.array(self.features(range(self.axes)).degrees)
+        for group, network in enumerate(networks):
+            if isinstance(network, Pieces) and (leader := scope.leader(group)).role == "solved":
+                own = list(leader.axes)
+                degrees[own] = np.maximum(degrees[own], network.features.degrees)
+        return self._with_degrees(degrees)
+
+    def _with_degrees(self, degrees: np.ndarray) -> "Resolution":
+        top = int(degrees.max())
+        return replace(self, degree=top, lags=tuple((top - degrees).tolist()))
 
     def mesh(self) -> Mesh:
         return self.pruned(Mesh.grid(self.model.cuts))

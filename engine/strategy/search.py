@@ -14,6 +14,7 @@ import sympy as sp
 from engine.compiler.nodes import Probe
 from engine.networks.batch import Networks
 from engine.strategy.blend import Blend
+from engine.strategy.earlier import adopted
 from engine.strategy.job import Refusal
 from engine.strategy.matching import all_observed, descend, matched, observed, smoothed, strain
 from engine.strategy.noise import data_parts
@@ -43,8 +44,9 @@ class Candidate(NamedTuple):
 
 class Start(NamedTuple):
     networks: Networks
-    #: Match the constants to the readings; ease everything in; or solve first, at these constants.
-    manner: Literal["match", "ease", "shoot"]
+    #: Match the constants to the readings; ease everything in; solve first, at these constants; or
+    #: go on from what is already nearly a fit.
+    manner: Literal["match", "ease", "shoot", "resume"]
     keep_signs: bool
 
 
@@ -53,7 +55,7 @@ def search(blend: Blend) -> Candidate:
     count = sum(len(term.readings.values) for term in job.model.terms if term.readings)
     for number, start in enumerate(_starts(blend), 1):
         job.loop.status = f"searching for the best fit, start {number}"
-        own = blend.copy(keep_signs=start.keep_signs)
+        own = blend.copy(keep_signs=start.keep_signs, mesh=blend.resolution.mesh_of(start.networks))
         try:
             point = (
                 matched(own, start.networks) if start.manner == "match" else own.at(start.networks)
@@ -68,7 +70,8 @@ def search(blend: Blend) -> Candidate:
             job.offer(found[0].networks)
             agreed = sum(c.surprise - found[0].surprise < SAME * count for c in found)
             enough = (2, 3) if found[0].plausible else (3, 7)
-            if found[0].convincing or (agreed >= enough[0] and number >= enough[1]):
+            settled = job.memo.get("searched") and np.isfinite(found[0].surprise)
+            if settled or found[0].convincing or (agreed >= enough[0] and number >= enough[1]):
                 break
     if not found or not np.isfinite(found[0].surprise):
         raise Refusal(
@@ -81,6 +84,8 @@ def search(blend: Blend) -> Candidate:
 
 def _starts(blend: Blend) -> Iterator[Start]:
     job = blend.job
+    if earlier := adopted(job, blend.resolution, blend.mesh):
+        yield Start(earlier, "resume", False)
     every = (
         smoothed(blend.copy(), guessed(job, blend.resolution, blend.mesh, level)).networks
         for level in LEVELS
@@ -140,7 +145,7 @@ def _firmed(blend: Blend, point: Point, manner: str) -> Candidate:
         blend.firmness = FIRMNESS[3]
         constant = np.array([1.0 * (not field.axes) for field in job.scope.fields])
         point = descend(blend, blend.weighed(point), 20, point.by_weight(constant))
-    for firmness in FIRMNESS[{"match": 0, "ease": 1, "shoot": 2}[manner] :]:
+    for firmness in FIRMNESS[{"match": 0, "ease": 1}.get(manner, 2) :]:
         # A fit that still strains the equations may be living off their slack.
         if firmness > FIRMNESS[3] and strain(point) < 1e-3 * point.loss:
             break

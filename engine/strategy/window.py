@@ -66,6 +66,26 @@ class Leg:
         self.low = np.full(len(job.scope.fields), np.inf)
         self.high, self.first_size, self.longest = -self.low, np.zeros_like(self.low), 0.0
 
+    def resume(self, done: Window) -> None:
+        """Start from the far side of what is done, if that reaches this way at all."""
+        axis, scope, side = self.axis, self.job.scope, int(self.sign > 0)
+        mesh = max((n.mesh for n in done.networks), key=lambda own: own.cells.shape[::-1])
+        if (edge := mesh.box[axis, side]) == self.start:
+            return
+
+        def last(networks: Sequence[Pieces]) -> list[Pieces]:
+            ks = (scope.leader(group).axes.index(axis) for group in range(len(networks)))
+            return [n.only(n.mesh.cells[:, k, side] == edge) for n, k in zip(networks, ks)]
+
+        self.last = done._replace(networks=last(done.networks), shadow=last(done.shadow), edge=edge)
+        self.stops = [stop for stop in self.stops if (stop - edge) * self.sign > 0]
+        cells = mesh.cells[mesh.cells[:, axis, side] == edge]
+        self.edge, self.length = edge, float(np.ptp(cells[0, axis]))
+        self.longest, cells[:, axis] = mesh.widths[:, axis].max(), self.across.cells[0, axis]
+        self.across = Mesh(cells)
+        self.low, self.high = extremes(done.networks, scope)
+        self.first_size = np.maximum(abs(self.low), abs(self.high))
+
     def __iter__(self) -> Iterator[Window]:
         lengths: deque[float] = deque(maxlen=CRAWL)
         while self.stops:
@@ -177,7 +197,7 @@ class Leg:
         # Shortening the window cannot mend a bad start, nor reach an end where a root vanishes.
         short = not past and mesh.widths[0, self.axis] < 1e-3 * job.model.region.spans[self.axis]
         for networks in options:
-            if not past:
+            if job.progress.latest is None:
                 job.offer(networks)
             objective = job.collocation.objective(networks, mesh, resolution.rule, past)
             settled = settle(job, objective, networks, self.accuracy, False, self._floor())

@@ -16,8 +16,8 @@ LIMIT = 1e6
 class GradientBalance:
     """Every few steps, weights each term so that its gradient is as long as the equations'."""
 
-    def __init__(self, fixed: Set[str], every: int) -> None:
-        self.fixed, self.every, self.calls = fixed, every, 0
+    def __init__(self, fixed: Set[str], every: int, steps: int) -> None:
+        self.fixed, self.every, self.calls = fixed, every, steps
 
     def __call__(self, point: Point) -> Point:
         self.calls += 1

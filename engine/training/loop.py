@@ -24,13 +24,19 @@ class Loop:
         deadline: float,
         observers: Sequence[Observer],
         errors: Callable[[Point], dict[str, float]],
+        pulse: Callable[[], None],
     ) -> None:
-        self.deadline, self.observers, self.errors = deadline, observers, errors
+        """`pulse` is called wherever the work can pause."""
+        self.deadline, self.observers, self.errors, self.pulse = deadline, observers, errors, pulse
         #: What the strategy is doing, in a few words.
         self.status = "training"
         self._losses = {"loss/total": float("nan")}
 
+    def unobserved(self) -> "Loop":
+        return Loop(self.deadline, [], lambda _: {}, self.pulse)
+
     def tick(self) -> None:
+        self.pulse()
         if perf_counter() > self.deadline:
             raise OutOfTime
 

@@ -1,20 +1,24 @@
-"""What watches training: the history, TensorBoard and a progress display."""
+"""What records training: the history, and TensorBoard."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import warnings
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
-from time import time
-from typing import Any
+from time import perf_counter, time, time_ns
+from typing import Any, Self
 
 from engine.errors import ProblemError
+
+# TensorBoard gets every step while that takes under this many seconds and this share of the run.
+ALLOWANCE, SHARE = 0.05, 0.01
 
 
 class History:
     """One value a step for every tag. A term that a step does not touch keeps its last value."""
 
-    def __init__(self) -> None:
-        self.steps = 0
-        self.series: dict[str, list[float]] = {}
+    def __init__(self, earlier: Mapping[str, list[float]] = {}) -> None:
+        self.series = {tag: list(values) for tag, values in earlier.items()}
+        self.steps = max(map(len, self.series.values()), default=0)
 
     def observe(self, figures: dict[str, float], status: str) -> None:
         for tag in [tag for tag in figures if tag not in self.series]:
@@ -27,60 +31,53 @@ class History:
 class Board:
     """TensorBoard events, written without the cost of importing `torch.utils.tensorboard`."""
 
-    def __init__(self, writer: Any) -> None:
+    def __init__(self, folder: Path, steps: int) -> None:
         from tensorboard.compat.proto.event_pb2 import Event
-
-        self._writer, self._event, self._step = writer, Event, 0
-
-    @classmethod
-    @contextmanager
-    def open(cls, folder: Path) -> Iterator["Board"]:
-        from tensorboard.summary.writer.event_file_writer import EventFileWriter
+        from tensorboard.summary.writer.record_writer import RecordWriter
 
         try:
-            writer = EventFileWriter(str(folder.resolve()), max_queue_size=10_000, flush_secs=2)
+            folder.mkdir(parents=True, exist_ok=True)
+            seconds, rest = divmod(time_ns(), 10**9)
+            file = (folder / f"events.out.tfevents.{seconds}.{rest:09}").open("xb")
         except OSError as error:
             raise ProblemError(f"Cannot write logs to {folder}: {error.strerror}.") from None
-        try:
-            yield cls(writer)
-        finally:
-            writer.close()
+        self._writer, self._event, self._step = RecordWriter(file), Event, steps - 1
+        self._begun, self._spent = perf_counter(), 0.0
+        self._unwritten: dict[str, float] = {}
+        self._write(file_version="brain.Event:2")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scalars()
+        with suppress(OSError):
+            self._writer.close()
 
     def observe(self, figures: dict[str, float], status: str) -> None:
-        self._add([{"tag": tag, "simple_value": value} for tag, value in figures.items()])
-        self._step += 1
+        self._step, self._unwritten, now = self._step + 1, figures, perf_counter()
+        if self._spent < ALLOWANCE + SHARE * (now - self._begun):
+            self._scalars()
+            self._spent += perf_counter() - now
 
     def picture(self, tag: str, png: bytes) -> None:
         width, height = int.from_bytes(png[16:20]), int.from_bytes(png[20:24])
         image = {"encoded_image_string": png, "width": width, "height": height, "colorspace": 4}
-        self._add([{"tag": tag, "image": image}])
+        self._write(summary={"value": [{"tag": tag, "image": image}]})
 
-    def _add(self, values: list[dict[str, Any]]) -> None:
-        event = self._event(wall_time=time(), step=self._step, summary={"value": values})
-        self._writer.add_event(event)
+    def _scalars(self) -> None:
+        if values := [{"tag": tag, "simple_value": v} for tag, v in self._unwritten.items()]:
+            self._write(summary={"value": values})
+        self._unwritten = {}
 
-
-class Bar:
-    """A progress bar on standard error, removed when the solve ends."""
-
-    def __init__(self, display: Any) -> None:
-        self._display, self._task = display, display.add_task("starting", total=None, loss="")
-
-    @classmethod
-    @contextmanager
-    def open(cls) -> Iterator["Bar"]:
-        from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-        text = (
-            TextColumn(f"{{task.{key}}}", markup=False) for key in ("description", "fields[loss]")
-        )
-        columns = (BarColumn(20), TimeElapsedColumn(), *text)
-        with Progress(
-            *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
-        ) as display:
-            yield cls(display)
-
-    def observe(self, figures: dict[str, float], status: str) -> None:
-        loss = f"loss {figures['loss/total']:.1e}"
-        self._display.update(self._task, description=status, loss=loss)
+    def _write(self, **content: Any) -> None:
+        if self._writer.closed:
+            return
+        event = self._event(wall_time=time(), step=max(self._step, 0), **content)
+        try:
+            self._writer.write(event.SerializeToString())
+            self._writer.flush()
+        except OSError as error:
+            warnings.warn(f"The TensorBoard log ends here: {error.strerror}.", stacklevel=1)
+            with suppress(OSError):
+                self._writer.close()

@@ -1,7 +1,8 @@
-"""Optimizers. Each yields the points that it accepts, and returns when it can go no further."""
+"""Least-squares optimizers. Each yields the points that it accepts, while it finds any."""
 
 from collections import deque
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,11 +17,10 @@ BACKTRACKS = 6
 MOST_DAMPING = 1e6
 # The second-order part of a step is used only while it is below this share of the step.
 MOST_ACCELERATION = 0.75
-# One L-BFGS step is this many updates, as in torch; it remembers as many as MEMORY.
-UPDATES = 20
-MEMORY = 100
 
 Refresh = Callable[[Point], Point]
+#: An optimizer's state. It starts from what is there, and replaces the entries before each yield.
+Memory = dict[str, Any]
 
 
 def unchanged(point: Point) -> Point:
@@ -76,9 +76,11 @@ def anderson(
 
 
 def levenberg_marquardt(
-    point: Point, stepper: Stepper, damping: float = 1e-2, refresh: Refresh = unchanged
+    point: Point, stepper: Stepper, damping: float = 1e-2, memory: Memory | None = None
 ) -> Iterator[Point]:
     """Damped steps with geodesic acceleration (Transtrum and Sethna, 2012)."""
+    memory = {} if memory is None else memory
+    damping = memory.get("damping", damping)
     while np.isfinite(point.loss):
         solver = DampedSolver(point, stepper)
         while True:
@@ -93,93 +95,5 @@ def levenberg_marquardt(
                 break
             if (damping := damping * 3) > MOST_DAMPING:
                 return
-        damping = max(damping / 2.5, 1e-13)
-        yield trial
-        point = refresh(trial)
-
-
-def gradient_at(point: Point, step: Tensor) -> tuple[Point, Tensor]:
-    """The point after a step, and the gradient of its loss by autograd."""
-    with torch.enable_grad():
-        step = step.detach().requires_grad_()
-        trial = point.moved(step)
-        (gradient,) = torch.autograd.grad(trial.vector @ trial.vector, step)
-    return trial.detached(), gradient
-
-
-def adam(
-    point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged
-) -> Iterator[Point]:
-    mean = point.vector.new_zeros(sum(point.objective.lengths))
-    square, step = torch.zeros_like(mean), torch.zeros_like(mean)
-    for count in range(1, 2**62):
-        point, gradient = gradient_at(point, stepper.allowed(point, step))
-        if count > 1:
-            yield point
-        point = refresh(point)
-        mean.lerp_(gradient, 0.1)
-        square.lerp_(gradient**2, 0.001)
-        spread = (square / (1 - 0.999**count)).sqrt() + torch.finfo(mean.dtype).tiny
-        step = -rate * mean / (1 - 0.9**count) / spread
-
-
-def lbfgs(
-    point: Point, stepper: Stepper, rate: float, refresh: Refresh = unchanged
-) -> Iterator[Point]:
-    """L-BFGS whose tests are all relative, so that it does not stall on a small loss."""
-    point, gradient = gradient_at(point, point.vector.new_zeros(sum(point.objective.lengths)))
-    pairs: deque[tuple[Tensor, Tensor]] = deque(maxlen=MEMORY)
-    while True:
-        for _ in range(UPDATES):
-            direction = stepper.allowed(point, -_inverse_hessian(pairs, gradient))
-            found = _line_search(point, gradient, direction, rate)
-            if found is None and not pairs:
-                yield point
-                return
-            if found is None:
-                pairs.clear()
-                continue
-            point, step, after = found
-            if step @ (after - gradient) > 0:
-                pairs.append((step, after - gradient))
-            gradient = after
-        yield point
-        if (fresh := refresh(point)) is not point:
-            point, gradient = gradient_at(fresh, torch.zeros_like(gradient))
-
-
-def _inverse_hessian(pairs: deque[tuple[Tensor, Tensor]], gradient: Tensor) -> Tensor:
-    """The two-loop recursion, with each loop as one triangular solve."""
-    if not pairs:
-        return gradient / gradient.norm().clamp_min(torch.finfo(gradient.dtype).tiny)
-    steps, changes = (torch.stack(rows) for rows in zip(*pairs))
-    products = steps @ changes.T
-    first = torch.linalg.solve_triangular(products, (steps @ gradient)[:, None], upper=True)[:, 0]
-    inner = (gradient - first @ changes) * products[-1, -1] / (changes[-1] @ changes[-1])
-    right = products.diagonal() * first - changes @ inner
-    return (
-        inner + torch.linalg.solve_triangular(products.T, right[:, None], upper=False)[:, 0] @ steps
-    )
-
-
-def _line_search(
-    point: Point, gradient: Tensor, direction: Tensor, length: float
-) -> tuple[Point, Tensor, Tensor] | None:
-    """A step that meets Wolfe's conditions, starting from `length`; or the best one tried."""
-    start = float(gradient @ direction)
-    low, high, best = 0.0, np.inf, None
-    for _ in range(25 if start < 0 else 0):
-        trial, after = gradient_at(point, length * direction)
-        slope = float(after @ direction)
-        if trial.loss < point.loss + 1e-4 * length * start:
-            best, low = (trial, length * direction, after), length
-            if slope > start / 2:
-                break
-        else:
-            high = length
-        flat = length * start / (start - slope) if slope > start else np.inf  # by the secant
-        if high < np.inf:
-            length = float(np.clip(flat, low + 0.1 * (high - low), low + 0.5 * (high - low)))
-        else:
-            length = min(flat, 20 * length)
-    return best
+        memory["damping"] = damping = max(damping / 2.5, 1e-13)
+        yield (point := trial)

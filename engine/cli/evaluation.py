@@ -1,0 +1,93 @@
+"""`engine eval`: from typed expressions and points to a table."""
+
+from collections.abc import Sequence
+from math import prod
+from pathlib import Path
+
+import numpy as np
+import sympy as sp
+
+from engine.cli.parsing import number, parse
+from engine.compiler.traits import free_axes
+from engine.errors import ProblemError, choices
+from engine.results.query import MAX_POINTS, check_count
+from engine.results.solution import Solution
+from engine.results.table import tabulated
+from engine.statement.columns import read_columns
+
+
+def evaluated(
+    solution: Solution,
+    texts: Sequence[str],
+    at: Sequence[str],
+    file: Path | None,
+    experiment: str | None,
+) -> dict[str, np.ndarray]:
+    """A row for every combination of the file's rows and the values of each `--at`."""
+    scope = solution.scope
+    for text in (text for text in texts if text.startswith("--")):
+        raise ProblemError(f"There is no option {text}; see `engine eval --help`.")
+    names = {
+        name: sp.Function(name)(*(sp.Symbol(v.name) for v in variables))
+        if variables
+        else sp.Symbol(name)
+        for own in scope.names.values()
+        for name, (variables, _) in own.items()
+    }
+    bodies = {t: solution.lower(parse(t, names, scope.functions), experiment) for t in texts}
+    tables = [dict([_assignment(text, solution)]) for text in at]
+    given = [name for table in tables for name in table]
+    for name in (name for name in given if given.count(name) > 1):
+        raise ProblemError(f"--at gives {name} twice; list its values once, as in {name}=0,0.5.")
+    needed = [scope.coordinates[axis].name for axis in free_axes([*bodies.values()], scope)]
+    missing = [name for name in needed if name not in given]
+    if file:
+        tables.insert(
+            0, _rows(file, missing, [c.name for c in scope.coordinates if c.name not in given])
+        )
+    elif missing:
+        low, high = solution.region.box[[c.name for c in scope.coordinates].index(missing[0])]
+        raise ProblemError(
+            f"Say where: give values of {', '.join(missing)}, as in "
+            f"--at {missing[0]}={low:g}:{high:g}:101, or use --points FILE."
+        )
+    sizes = [len(next(iter(table.values()))) for table in tables]
+    check_count(prod(sizes))
+    picks = np.indices(sizes).reshape(len(sizes), prod(sizes))
+    points = {name: v[pick] for table, pick in zip(tables, picks) for name, v in table.items()}
+    return tabulated(solution, bodies, points)
+
+
+def _assignment(text: str, solution: Solution) -> tuple[str, np.ndarray]:
+    scope = solution.scope
+    name, equals, values = (part.strip() for part in text.partition("="))
+    if not equals or values.count(":") not in (0, 2):
+        raise ProblemError(
+            f"--at {text} should read NAME=VALUE, NAME=A,B or NAME=FIRST:LAST:COUNT."
+        )
+    if name not in (coordinates := [c.name for c in scope.coordinates]):
+        raise ProblemError(f"--at {text}: {name} is not a coordinate. {choices(name, coordinates)}")
+    constants = {n: sp.sympify(p.value) for n, p in solution.parameters.items()}
+    found = [number(own, scope.functions, constants) for own in values.replace(":", ",").split(",")]
+    if not all(value.is_real for value in found):
+        raise ProblemError(f"--at {text}: the values must be real.")
+    if ":" not in values:
+        return name, np.array(found, float)
+    if len(found) != 3 or not (1 <= found[2] <= MAX_POINTS and float(found[2]).is_integer()):
+        raise ProblemError(
+            f"--at {text}: the last of FIRST:LAST:COUNT is how many points, from 1 to "
+            f"{MAX_POINTS:,}, not the step between them."
+        )
+    return name, np.linspace(float(found[0]), float(found[1]), int(found[2]))
+
+
+def _rows(file: Path, needed: Sequence[str], others: Sequence[str]) -> dict[str, np.ndarray]:
+    if not others:
+        raise ProblemError(f"--at gives every coordinate, so {file} has none left to give.")
+    found = read_columns(file, needed, others)
+    for name, values in found.values.items():
+        if np.isnan(values).any():
+            raise ProblemError(
+                f"{file}, row {found.rows[np.isnan(values).argmax()]}, has no {name}."
+            )
+    return found.values

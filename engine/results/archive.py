@@ -1,0 +1,169 @@
+"""Our files: safetensors, with a JSON description in the metadata that refers to its arrays."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+import sympy as sp
+import torch
+
+from engine.compiler.functions import Catalogue
+from engine.errors import ProblemError
+from engine.geometry.mesh import Mesh
+from engine.networks.base import Network, host
+from engine.networks.chebyshev import Features
+from engine.networks.dense import Dense
+from engine.networks.pieces import Pieces
+from engine.results import trees
+
+VERSION = 1
+PARTIAL = ".partial"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one, whatever happens meanwhile."""
+    partial = path.with_name(f".{uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Packer:
+    """Turns nested data into JSON. What JSON lacks becomes an object with one key, its kind."""
+
+    def __init__(self) -> None:
+        self._arrays: dict[str, np.ndarray] = {}
+        self._tree = trees.Writer()
+
+    def save(self, path: Path, kind: str, content: Any) -> None:
+        text = self._text(content)
+        metadata = {
+            "format": f"pinn-engine {kind}",
+            "version": str(VERSION),
+            "description": text,
+            "crc32": checksum(text, self._arrays),
+        }
+        write_atomically(path, safetensors.numpy.save(self._arrays, metadata))
+
+    def digest(self, content: Any) -> str:
+        total = sha256(self._text(content).encode())
+        for array in self._arrays.values():
+            total.update(array.reshape(-1).data)
+        return total.hexdigest()
+
+    def _text(self, content: Any) -> str:
+        return json.dumps({"content": self._packed(content), "nodes": self._tree.nodes})
+
+    def _packed(self, item: Any) -> Any:
+        match item:
+            case None | bool() | int() | float() | str():
+                return item
+            case np.generic():
+                return self._packed(item.item())
+            case list() | tuple():
+                return [self._packed(own) for own in item]
+            case Mapping():
+                return {"mapping": self._packed(list(item.items()))}
+            case complex():
+                return {"complex": [item.real, item.imag]}
+            case sp.Basic():
+                return {"expression": self._tree(item)}
+            case np.ndarray():
+                self._arrays[key := str(len(self._arrays))] = np.require(item, requirements="C")
+                return {"array": key}
+            case torch.Tensor():
+                return {"tensor": self._packed(host(item))}
+            case Pieces(mesh=mesh, features=features, weights=weights):
+                parts = mesh.cells, weights, features.degrees, features.norm
+                return {"pieces": self._packed(parts)}
+            case Dense(mesh=mesh, weights=weights):
+                layers = item.inward, item.outward, item.activation, item.sizes, item.fourier
+                return {"dense": self._packed((mesh.cells, weights, *layers))}
+        raise ProblemError(f"A {type(item).__name__} cannot be saved.")
+
+
+@contextmanager
+def opened(path: Path, kind: str, functions: Catalogue) -> Iterator[Any]:
+    """The content. Whatever goes wrong while it is being put together, the file is at fault."""
+    if path.is_dir():
+        raise ProblemError(
+            f"{path} is a folder; give the file, such as {path / f'{kind}.safetensors'}."
+        )
+    path.open("rb").close()  # a missing or unreadable file is the system's own error
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if metadata.get("format") != f"pinn-engine {kind}":
+                raise ProblemError(f"{path} is a safetensors file, but not a saved {kind}.")
+            if int(metadata["version"]) > VERSION:
+                raise ProblemError(
+                    f"{path} has format version {metadata['version']}, newer than the version "
+                    f"{VERSION} that this release reads. Upgrade pinn-engine."
+                )
+            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
+        if metadata["crc32"] != checksum(metadata["description"], arrays):
+            raise ValueError("its checksum does not match")
+        description = json.loads(metadata["description"])
+        yield _unpacked(description["content"], arrays, trees.read(description["nodes"], functions))
+    except ProblemError:
+        raise
+    except Exception as error:
+        raise ProblemError(
+            f"{path} is not a saved {kind}, or is truncated or damaged: {error}."
+        ) from None
+
+
+def checksum(text: str, arrays: Mapping[str, np.ndarray]) -> str:
+    total = zlib.crc32(text.encode())
+    for key, array in sorted(arrays.items()):
+        total = zlib.crc32(
+            array.reshape(-1).data, zlib.crc32(f"{key}{array.dtype}{array.shape}".encode(), total)
+        )
+    return str(total)
+
+
+def _unpacked(item: Any, arrays: Mapping[str, np.ndarray], nodes: list[sp.Basic]) -> Any:
+    """Sequences come back as tuples."""
+    if isinstance(item, list):
+        return tuple(_unpacked(own, arrays, nodes) for own in item)
+    if not isinstance(item, dict):
+        return item
+    ((kind, packed),) = item.items()
+    readers: dict[str, Any] = {
+        "mapping": dict,
+        "complex": lambda parts: complex(*parts),
+        "expression": nodes.__getitem__,
+        "array": arrays.__getitem__,
+        "tensor": torch.from_numpy,
+        "pieces": lambda parts: _pieces(*parts),
+        "dense": lambda parts: _dense(*parts),
+    }
+    return readers[kind](_unpacked(packed, arrays, nodes))
+
+
+def _pieces(cells: np.ndarray, weights: torch.Tensor, degrees: Any, norm: float) -> Network:
+    network = Pieces(Mesh(cells), Features(degrees, norm), weights)
+    if (len(weights), weights.shape[2]) != (len(cells), len(network.features)):
+        raise ValueError("a network's weights do not fit its pieces")
+    return network
+
+
+def _dense(cells: np.ndarray, weights: torch.Tensor, *layers: Any) -> Network:
+    inward, outward, activation, sizes, fourier = layers
+    return Dense(Mesh(cells), weights, inward, outward, 0, activation, sizes, fourier)

@@ -1,0 +1,120 @@
+"""A solution as a plain `nn.Module`: only tensor operations that autograd and ONNX both know."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+import numpy as np
+import sympy as sp
+import torch
+from torch import Tensor, nn
+
+from engine.compiler.program import Program
+from engine.compiler.traits import is_complex
+from engine.geometry.mesh import Mesh
+from engine.networks.base import host
+from engine.networks.dense import Dense
+from engine.networks.pieces import Pieces
+
+if TYPE_CHECKING:
+    from engine.results.solution import Solution
+
+
+class Standalone(nn.Module):
+    """From [..., coordinate] to [..., function], in the order of `coordinates` and `functions`.
+
+    Outside the domain's box the values are NaN. A complex function gives two outputs.
+    """
+
+    def __init__(self, solution: "Solution") -> None:
+        super().__init__()
+        scope, bodies = solution.scope, dict[str, sp.Expr]()
+        for name, body in solution.functions.items():
+            parts = zip((f"re({name})", f"im({name})"), body.as_real_imag())
+            bodies |= dict(parts) if is_complex(body, scope) else {name: body}
+        self.coordinates, self.functions = [c.name for c in scope.coordinates], list(bodies)
+        self._program = Program(list(bodies.values()), scope)
+        self._slots = [scope.slots[probe.field] for probe in self._program.inputs]
+        self.networks = nn.ModuleDict()
+        for group in sorted({group for group, _ in self._slots}):
+            network, axes = solution.outcome.networks[group], scope.leader(group).axes
+            kind = _Pieces if isinstance(network, Pieces) else _Dense
+            self.networks[str(group)] = kind(network, axes)  # type: ignore[arg-type]
+        box = solution.region.box
+        self.box = _buffer(box + 1e-9 * np.ptp(box, axis=1, keepdims=True) * [-1, 1])
+
+    def forward(self, points: Tensor) -> Tensor:
+        if points.shape[-1:] != (len(self.coordinates),):
+            raise ValueError(f"The last axis of the points must hold {self.coordinates}.")
+        flat = points.reshape(-1, len(self.coordinates))
+        box = self.box.to(flat.dtype)  # rounded as the points were, so that its ends stay inside
+        outside = ((flat < box[:, 0]) | (flat > box[:, 1])).any(dim=1, keepdim=True)
+        flat = flat.to(self.box.dtype)
+        tables = {key: network(flat) for key, network in self.networks.items()}
+        inputs = [tables[str(group)][:, output] for group, output in self._slots]
+        values = torch.stack(self._program(inputs, flat)[0], dim=1).masked_fill(outside, torch.nan)
+        return values.reshape(*points.shape[:-1], len(self.functions)).to(points.dtype)
+
+
+def _buffer(array: np.ndarray | Tensor) -> Tensor:
+    values = host(array) if isinstance(array, Tensor) else array
+    return nn.Buffer(torch.from_numpy(values.astype(float if values.dtype.kind == "f" else int)))
+
+
+class _Pieces(nn.Module):
+    def __init__(self, network: Pieces, axes: tuple[int, ...]) -> None:
+        super().__init__()
+        mesh, self.axes, self.degrees = network.mesh, axes, network.features.degrees
+        self.counts = [len(edges) - 1 for edges in mesh.edges]
+        self.edges = _buffer(np.concatenate([edges[:-1] for edges in mesh.edges]))
+        self.owners = _buffer(mesh.locate(Mesh.grid(mesh.edges).cells.mean(axis=2)))
+        self.lows, self.stretches = _buffer(mesh.cells[..., 0]), _buffer(2 / mesh.widths)
+        self.indices, self.weights = _buffer(network.features.indices.T), _buffer(network.weights)
+
+    def forward(self, points: Tensor) -> Tensor:
+        slot = torch.zeros_like(points[:, 0], dtype=torch.long)
+        for axis, edges in zip(self.axes, self.edges.split(self.counts)):
+            slot = slot * len(edges) + _last_below(edges, points[:, axis])
+        piece, table = self.owners[slot], torch.ones_like(points[:, :1])
+        lows, stretches = self.lows[piece], self.stretches[piece]
+        for k, axis in enumerate(self.axes):
+            xi = (points[:, axis] - lows[:, k]) * stretches[:, k] - 1
+            # Unlike cos(k arccos ξ), the recurrence has finite derivatives at the ends.
+            ladder = [torch.ones_like(xi), xi]
+            while len(ladder) <= self.degrees[k]:
+                ladder.append(2 * xi * ladder[-1] - ladder[-2])
+            table = table * torch.stack(ladder, dim=1).index_select(1, self.indices[k])
+        if len(self.weights) == 1:
+            return table @ self.weights[0].T
+        return (self.weights[piece] * table[:, None]).sum(dim=2)
+
+
+def _last_below(edges: Tensor, values: Tensor) -> Tensor:
+    """A binary search, since ONNX has no `searchsorted`."""
+    found = torch.zeros_like(values, dtype=torch.long)
+    for power in reversed(range((len(edges) - 1).bit_length())):
+        trial = (found + 2**power).clamp(max=len(edges) - 1)
+        found = torch.where(edges[trial] <= values, trial, found)
+    return found
+
+
+class _Dense(nn.Module):
+    def __init__(self, network: Dense, axes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.axes, self.activation = (
+            list(axes),
+            {"sine": torch.sin, "tanh": torch.tanh}[network.activation],
+        )
+        self.shapes = [(inputs + 1, outputs) for inputs, outputs in pairwise(network.sizes)]
+        self.inward, self.outward = _buffer(network.inward), _buffer(network.outward)
+        self.fourier, self.weights = _buffer(network.fourier), _buffer(network.weights)
+        self.phases = _buffer(np.repeat([0, np.pi / 2], network.fourier.shape[1]))
+
+    def forward(self, points: Tensor) -> Tensor:
+        z = (points[:, self.axes] - self.inward[0]) * self.inward[1]
+        if self.fourier.numel():
+            z = torch.cat([z, torch.sin((z @ self.fourier).repeat(1, 2) + self.phases)], dim=1)
+        layers = self.weights.split([rows * columns for rows, columns in self.shapes])
+        for depth, (flat, shape) in enumerate(zip(layers, self.shapes)):
+            matrix = flat.view(shape)
+            z = (self.activation(z) if depth else z) @ matrix[:-1] + matrix[-1]
+        return self.outward[0] + self.outward[1] * z

@@ -1,0 +1,136 @@
+"""One solve of a compiled problem: its start, observers, checkpoints and interruption."""
+
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+from engine.compiler.model import Model
+from engine.errors import ProblemError
+from engine.networks.outcome import Outcome
+from engine.plugins import Registry
+from engine.results.solution import Solution
+from engine.results.storage import Record, fingerprint
+from engine.settings import Settings
+from engine.strategy.choose import run, stopped
+from engine.strategy.hardware import numerics
+from engine.strategy.job import Earlier, Job
+from engine.training.collocation import Collocation
+from engine.training.loop import Loop, Observer
+from engine.training.observers import Board, History
+from engine.training.progress import display
+from engine.verdict.exact import ExactErrors
+
+# Seconds between checkpoints. The step in hand is finished first, and may take as long again.
+INTERVAL = 4.0
+
+
+class Session:
+    def __init__(
+        self,
+        model: Model,
+        settings: Settings,
+        registry: Registry,
+        keep: Callable[[Solution], None] | None,
+        begun: float,
+    ) -> None:
+        """`keep` is given the solution so far every few seconds, and the last one."""
+        self.model, self.settings, self.registry, self.keep = model, settings, registry, keep
+        self.fingerprint, self.errors = fingerprint(model), ExactErrors(model)
+        self.deadline, self.due, self.begun = begun + settings.max_seconds, begun + INTERVAL, begun
+        self.history, self.earlier = History(), None
+        self.signalled = self.warned = False
+        if (start := self._start()) is not None:
+            same = start.record.problem == self.fingerprint
+            self.earlier = Earlier(start.scope, start.outcome, same)
+            if same:  # it is one run, carried on
+                self.history = History(start.history)
+                self.begun -= start.record.seconds
+
+    def run(self) -> Solution:
+        """The solution, converged or not. If interrupted, it is on the `KeyboardInterrupt`."""
+        model, settings = self.model, self.settings
+        with ExitStack() as stack:
+            stack.enter_context(self._signals_deferred())
+            observers: list[Observer] = [self.history, *display(stack, settings.progress)]
+            board = settings.log_dir and Board(settings.log_dir, self.history.steps)
+            observers += [stack.enter_context(board)] if board else []
+            loop = Loop(self.deadline, observers, self.errors, self._pulse)
+            with numerics(model, settings) as like:
+                self.job = Job(
+                    model,
+                    settings.tolerance_for(len(model.scope.coordinates)),
+                    Collocation(model, settings.weighting, loop.tick),
+                    loop,
+                    like,
+                    np.random.default_rng(settings.seed),
+                    self.earlier,
+                )
+                outcome = run(self.job, settings, self.registry.find)
+                exact = self.errors.overall(outcome.networks)
+            loop.conclude(outcome.networks, model.scope, exact)
+            self._keep(solution := self._solution(outcome, exact))
+            if board:
+                board.picture("solution", solution.png())
+        if self.signalled or outcome.reason == "unfinished":
+            interrupt = KeyboardInterrupt("The best solution so far is this error's .solution.")
+            interrupt.solution = solution  # type: ignore[attr-defined]
+            raise interrupt
+        return solution
+
+    def _start(self) -> Solution | None:
+        start = self.settings.start
+        if isinstance(start, Path):
+            return Solution.read(start, self.model.scope.functions)
+        if start is not None and not isinstance(start, Solution):
+            raise ProblemError(f"start is a {type(start).__name__}; give a Solution, or its path.")
+        return start
+
+    def _solution(self, outcome: Outcome, exact: dict[str, float]) -> Solution:
+        tolerance, seconds = outcome.tolerance or self.job.tolerance, perf_counter() - self.begun
+        record = Record(tolerance, seconds, exact, self.history.series, self.fingerprint)
+        return Solution(self.model.scope, outcome, record, self.model.exact)
+
+    def _pulse(self) -> None:
+        if self.signalled:
+            raise KeyboardInterrupt
+        if self.keep and perf_counter() > self.due:
+            self.due = perf_counter() + INTERVAL
+            message = f"This is a checkpoint, taken while {self.job.loop.status}."
+            self._keep(self._solution(stopped(self.job, "unfinished", message), {}))
+
+    def _keep(self, solution: Solution) -> None:
+        """A disk that is full now may have room later, and the solution is safe in memory."""
+        try:
+            if self.keep:
+                self.keep(solution)
+        except OSError as error:
+            if not self.warned:
+                warnings.warn(f"No checkpoint could be written: {error}.", stacklevel=1)
+            self.warned = True
+
+    @contextmanager
+    def _signals_deferred(self) -> Iterator[None]:
+        """The first signal stops the solve between two steps; a second stops it at once."""
+
+        def handler(*_: object) -> None:
+            again, self.signalled = self.signalled, True
+            if again:
+                raise KeyboardInterrupt
+
+        usual = {signal.SIGINT: signal.default_int_handler}
+        usual |= {signal.SIGTERM: signal.SIG_DFL} if self.keep else {}  # type: ignore[dict-item]
+        main = threading.current_thread() is threading.main_thread()
+        taken = [number for number in usual if main and signal.getsignal(number) == usual[number]]
+        for number in taken:
+            signal.signal(number, handler)
+        try:
+            yield
+        finally:
+            for number in taken:
+                signal.signal(number, usual[number])
