@@ -11,6 +11,10 @@ class ProblemError(ValueError):
     """The statement, settings or data are wrong. The message names the culprit and the mend."""
 
 
+class TooLarge(ProblemError):
+    """Going on would pass a limit on memory."""
+
+
 class NotConverged(RuntimeError):
     """The tolerance was not reached. `reason` says why; `solution` is the best one found."""
 

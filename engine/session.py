@@ -5,6 +5,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 
@@ -24,6 +25,7 @@ from engine.training.collocation import Collocation
 from engine.training.loop import Loop, Observer
 from engine.training.observers import Board, History
 from engine.training.progress import display
+from engine.training.team import ALONE, Team
 from engine.verdict.exact import ExactErrors
 
 # Seconds between checkpoints. The step in hand is finished first, and may take as long again.
@@ -38,12 +40,13 @@ class Session:
         registry: Registry,
         keep: Callable[[Solution], None] | None,
         begun: float,
+        team: Team = ALONE,
     ) -> None:
         """`keep` is given the solution so far every few seconds, and the last one."""
         self.model, self.settings, self.registry, self.keep = model, settings, registry, keep
         self.fingerprint, self.errors = fingerprint(model), ExactErrors(model)
         self.deadline, self.due, self.begun = begun + settings.max_seconds, begun + INTERVAL, begun
-        self.history, self.earlier = History(), None
+        self.history, self.earlier, self.team = History(), None, team
         self.signalled = self.warned = False
         if (start := self._start()) is not None:
             same = start.record.problem == self.fingerprint
@@ -65,7 +68,7 @@ class Session:
                 self.job = Job(
                     model,
                     settings.tolerance_for(len(model.scope.coordinates)),
-                    Collocation(model, settings.weighting, loop.tick),
+                    Collocation(model, settings.weighting, loop.tick, self.team),
                     loop,
                     like,
                     np.random.default_rng(settings.seed),
@@ -93,6 +96,7 @@ class Session:
 
     def _solution(self, outcome: Outcome, exact: dict[str, float]) -> Solution:
         tolerance, seconds = outcome.tolerance or self.job.tolerance, perf_counter() - self.begun
+        outcome = replace(outcome, networks=[network.on("cpu") for network in outcome.networks])
         record = Record(tolerance, seconds, exact, self.history.series, self.fingerprint)
         return Solution(self.model.scope, outcome, record, self.model.exact)
 

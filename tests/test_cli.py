@@ -186,7 +186,7 @@ def test_show(engine):
         ("run oscillator --set nu=fast", "should be a number"),
         ("run oscillator --set nu=open('made','w')", "should be a number"),
         ("run oscillator --set nu=1/0", "finite"),
-        ("run oscillator --set nu=1e999", "finite"),
+        ("run oscillator --set nu=1e999", "range of a float"),
         ("run oscillator --set nu=10**400", "nu"),
         ("run oscillator --tolerance -1", "tolerance"),
         ("run oscillator --seed many", "--seed"),

@@ -61,6 +61,20 @@ def find_cuts(expressions: Iterable[sp.Expr], scope: Scope, axis: int) -> np.nda
     return np.concatenate([[low], inner[np.diff(inner, prepend=low) > gap], [high]])
 
 
+def integrand_switches(expression: sp.Expr, scope: Scope) -> list[sp.Expr]:
+    """On a line: the switches in integrands whose zeros the solution alone places."""
+    _, *integrands = _along(expression, scope, 0)
+    return [
+        switch
+        for integrand in integrands
+        for switch in switches(integrand)
+        if switch.has(Probe)
+        and not switch.has(sp.I, sp.Integral)
+        and switch.free_symbols <= {*scope.coordinates, *scope.values}
+        and all(set(probe.where) <= {*scope.coordinates} for probe in switch.atoms(Probe))
+    ]
+
+
 def jumps(expression: sp.Expr, scope: Scope, axis: int) -> bool:
     """Whether the known part of an expression is discontinuous along an axis."""
     coordinate = scope.coordinates[axis]

@@ -49,7 +49,7 @@ class Walker:
         if node.is_Atom and node.is_number:
             return self._constant(complex(node))
         symbolic, implementation = self.scope.functions(name := type(node).__name__)
-        if symbolic != type(node) or (name == "elliptic_e" and len(node.args) > 1):  # noqa: E721
+        if symbolic is not node.func or (name == "elliptic_e" and len(node.args) > 1):
             raise ProblemError(f"{node} is not supported: it is not the {name} that is offered.")
         args = [self(arg) for arg in node.args]
         value = self.tape.apply(implementation, *(arg.node for arg in args))

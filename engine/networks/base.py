@@ -13,6 +13,10 @@ from engine.geometry.mesh import Mesh
 Channels = tuple[tuple[int, ...], ...]  # which derivatives: an order for each input
 
 
+Chunk = tuple[slice, Any]  # some blocks, and a slice or the indices of some points in each
+ALL = slice(None)
+
+
 class Network(ABC):
     """An immutable function in pieces. Its points come in blocks that each lie in one piece."""
 
@@ -37,7 +41,10 @@ class Network(ABC):
 
     @abstractmethod
     def prepare(self, points: np.ndarray, pieces: np.ndarray, channels: Channels) -> Any:
-        """The work on points [block, point, axis] that does not change with the weights."""
+        """The work on points [block, point, axis] that does not change with the weights.
+
+        Its method `part(chunk)` gives the same for some of the points.
+        """
 
     @abstractmethod
     def derivatives(self, prepared: Any) -> Tensor:
@@ -51,7 +58,7 @@ class Network(ABC):
     def moved(self, step: Tensor) -> Self:
         """A copy with step [piece, weight] added."""
 
-    def on(self, device: torch.device) -> Self:
+    def on(self, device: torch.device | str) -> Self:
         tensors = {k: v.to(device) for k, v in vars(self).items() if isinstance(v, Tensor)}
         return replace(self, **tensors)  # type: ignore[type-var]
 

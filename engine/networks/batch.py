@@ -16,7 +16,8 @@ from torch import Tensor
 from engine.compiler.breaks import integral_axis
 from engine.errors import ProblemError
 from engine.geometry.rules import line
-from engine.networks.base import Network, host, in_blocks, placed
+from engine.networks.base import Chunk, Network, host, in_blocks, placed
+from engine.networks.memory import check_room
 from engine.networks.plan import Integration, Plan, Tap, Where
 
 Networks = Sequence[Network]
@@ -107,17 +108,17 @@ class Batch:
         return State(values, table, inner)
 
     def links(
-        self, networks: Networks, state: State, weights: Tensor, blocks: slice | None = None
+        self, networks: Networks, state: State, weights: Tensor, chunk: Chunk | None = None
     ) -> Iterator[Link]:
-        """The Jacobian of `weights` × values; without integrals, of some `blocks` only."""
+        """The Jacobian of `weights` × values; without integrals, of a `chunk` only."""
         every, rows = state.slopes, self.plan.program.size
-        if blocks:
-            every, weights = every[blocks], weights[blocks]
+        if chunk:
+            every, weights = every[chunk], weights[chunk]
         shape = every.shape[:2]
         for tap, prepared, pieces in self.taps:
             network, slopes = networks[tap.group], every
-            if blocks:
-                prepared, pieces = prepared._replace(table=prepared.table[blocks]), pieces[blocks]
+            if chunk:
+                prepared, pieces = prepared.part(chunk), pieces[chunk[0]]
             if len(tap.slopes) < slopes.shape[2]:
                 slopes = slopes.index_select(2, placed(tap.slopes, slopes))
             table = slopes.new_zeros((*shape, rows * network.outputs * len(tap.channels)))
@@ -221,6 +222,12 @@ class _Quadrature:
         nodes, shares = (
             (nodes + np.arange(density)[:, None]).ravel() / density,
             np.tile(shares, density) / density,
+        )
+        check_room(
+            len(owners) * len(nodes) * (50 + sum(n.width for n in networks)),
+            networks[0].weights,
+            "The points of an integral",
+            "Give an inner integral a function and an equation of its own, or shorten the span.",
         )
         lengths = lengths[owners, segments, None]
         inner = {symbol: values[owners].repeat(len(nodes)) for symbol, values in columns.items()}

@@ -13,7 +13,12 @@ import torch
 from numpy.polynomial import chebyshev
 from torch import Tensor
 
+from engine.errors import TooLarge
 from engine.networks.base import Channels, placed
+from engine.networks.memory import empty
+
+# Far more than could be solved for; it only stops them from being listed.
+MOST_FEATURES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -38,27 +43,53 @@ class Features:
     def raised(self, by: int) -> "Features":
         return Features(tuple(degree + by for degree in self.degrees), self.norm)
 
-    def table(self, local: np.ndarray, channels: Channels, like: Tensor) -> Tensor:
-        """Derivatives by ξ, [..., channel, feature], at points [..., axis] of [-1, 1]."""
-        table = None
+    def factors(self, local: np.ndarray, channels: Channels, like: Tensor) -> list[Tensor]:
+        """For each axis, derivatives by ξ, [..., channel, degree], at points [..., axis]."""
+        found = []
         for axis, degree in enumerate(self.degrees):
             orders = tuple(channel[axis] for channel in channels)
             multiples, slopes = _operators(degree, orders, like.device, like.dtype)
             xi = local[..., axis, None]
-            values = torch.cos(placed(np.arccos(xi.clip(-1, 1)), like) * multiples)
+            values = (placed(np.arccos(xi.clip(-1, 1)), like) * multiples).cos_()
             if abs(xi).max() > 1 + 1e-9:  # a sliver of the region that no piece covers
                 values = placed(chebyshev.chebvander(xi[..., 0], degree), like)
-            factor = (values @ slopes).unflatten(-1, (len(channels), degree + 1))
-            if len(self.degrees) > 1:
-                factor = factor.index_select(-1, placed(self.indices[:, axis], like))
-            table = factor if table is None else table.mul_(factor)
-        return like.new_ones((*local.shape[:-1], 1, 1)) if table is None else table
+            values = values if orders == (0,) else values @ slopes
+            found.append(values.unflatten(-1, (len(channels), degree + 1)))
+        return found or [like.new_ones((*local.shape[:-1], 1, 1))]
+
+    def table(self, factors: list[Tensor]) -> Tensor:
+        """Their products, [..., channel, feature], built up one axis at a time."""
+        table = factors[0]
+        for axis, factor in enumerate(factors[1:], 1):
+            shape, (shorter, own) = table.shape[:-1], _extensions(self, axis)
+            longer = empty(table, *shape, len(own))
+            if np.isfinite(self.norm):
+                torch.gather(table, -1, placed(shorter, table).expand_as(longer), out=longer)
+                indices = placed(own, table).expand_as(longer)
+                longer *= torch.gather(factor, -1, indices, out=empty(table, *longer.shape))
+            else:
+                square = longer.view(*table.shape, -1)
+                torch.mul(table[..., None], factor[..., None, :], out=square)
+            table = longer
+        return table
+
+
+@lru_cache(maxsize=256)
+def _extensions(features: Features, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each product up to an axis: which product of the earlier axes it extends, and by what."""
+    degrees = _indices(Features(features.degrees[: axis + 1], features.norm))[:, -1]
+    return np.cumsum(degrees == 0) - 1, degrees
 
 
 @lru_cache(maxsize=64)
 def _indices(features: Features) -> np.ndarray:
     indices, used = np.zeros((1, 0), int), np.zeros(1)
     for degree in features.degrees:
+        if len(indices) * (degree + 1) > MOST_FEATURES:
+            raise TooLarge(
+                f"A piece of degree {max(features.degrees)} in {len(features.degrees)} coordinates "
+                "has too many features. Use fewer coordinates, or derivatives of lower order."
+            )
         own = np.tile(np.arange(degree + 1), len(indices))
         indices = np.column_stack([indices.repeat(degree + 1, axis=0), own])
         if np.isfinite(features.norm):

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from engine.geometry.mesh import Mesh
 from engine.geometry.rules import spread
-from engine.networks.base import Channels, Network, placed
+from engine.networks.base import Channels, Chunk, Network, placed
 from engine.networks.taylor import activate, closure
 from engine.settings import Layers
 
@@ -20,6 +20,10 @@ class Prepared(NamedTuple):
     carried: Channels
     wanted: list[int]
     shape: tuple[int, ...]
+
+    def part(self, chunk: Chunk) -> "Prepared":
+        inputs = self.inputs.unflatten(-2, self.shape)[..., chunk[0], chunk[1], :]
+        return self._replace(inputs=inputs.flatten(-3, -2), shape=inputs.shape[-3:-1])
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,7 +49,7 @@ def _table(features: Features, rule: Rule, device: torch.device, dtype: torch.dt
     axes = len(features.degrees)
     unit, _ = rule.along(tuple(range(axes)))
     like = torch.empty(0, device=device, dtype=dtype)
-    return features.table(2 * unit - 1, ((0,) * axes,), like)[:, 0]
+    return features.table(features.factors(2 * unit - 1, ((0,) * axes,), like))[:, 0]
 
 
 def by_field(scope: Scope, values: Iterator[np.ndarray] | list[np.ndarray]) -> np.ndarray:

@@ -1,8 +1,8 @@
 """The default network: a fixed hidden layer on each piece of a mesh, and a trained output layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -10,16 +10,29 @@ from torch import Tensor
 
 from engine.geometry.mesh import Mesh
 from engine.geometry.rules import spread
-from engine.networks.base import Channels, Network, host, placed
+from engine.networks.base import ALL, Channels, Chunk, Network, host, placed
 from engine.networks.chebyshev import Features, interpolation
+from engine.networks.memory import empty, in_chunks
 
 # Interpolating in many dimensions takes at most this many values a piece.
 GRID_LIMIT = 60_000
+# A table of features with more numbers than this is made anew in chunks for each evaluation.
+KEPT_TABLE = 30_000_000
 
 
-class _Prepared(NamedTuple):
-    table: Tensor  # [block, point, channel, feature]
+@dataclass(frozen=True, eq=False)
+class _Prepared:
+    features: Features
+    factors: list[Tensor]  # by axis: [block, point, channel, degree]
     pieces: Tensor | None  # None when the blocks are the pieces, in order
+
+    @cached_property
+    def table(self) -> Tensor:
+        """[block, point, channel, feature]"""
+        return self.features.table(self.factors)
+
+    def part(self, chunk: Chunk) -> "_Prepared":
+        return _Prepared(self.features, [factor[chunk] for factor in self.factors], None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,20 +116,36 @@ class Pieces(Network):
     def prepare(self, points: np.ndarray, pieces: np.ndarray, channels: Channels) -> _Prepared:
         stretch = 2 / self.mesh.widths[pieces, None]
         local = (points - self.mesh.cells[pieces, None, :, 0]) * stretch - 1
-        table = self.features.table(local, channels, self.weights)
+        factors = self.features.factors(local, channels, self.weights)
         if any(map(any, channels)):
-            table *= placed((stretch ** np.array(channels)).prod(axis=2)[:, None, :, None], table)
+            scales = (stretch ** np.array(channels)).prod(axis=2)[:, None, :, None]
+            factors[0] *= placed(scales, self.weights)
         in_order = len(pieces) == len(self.mesh) and (pieces == np.arange(len(pieces))).all()
-        return _Prepared(table, None if in_order else placed(pieces, table))
+        return _Prepared(self.features, factors, None if in_order else placed(pieces, self.weights))
 
     def derivatives(self, prepared: _Prepared) -> Tensor:
-        table, pieces = prepared
-        weights = self.weights if pieces is None else self.weights[pieces]
-        return torch.bmm(table.flatten(1, 2), weights.mT).view(*table.shape[:3], -1)
+        factors, pieces = prepared.factors, prepared.pieces
+        weights, shape = self.weights if pieces is None else self.weights[pieces], factors[0].shape
+        if len(factors) == 2 and not np.isfinite(self.features.norm):  # one axis after the other
+            matrix = weights.view(shape[0], -1, factors[1].shape[3])
+            half = torch.bmm(factors[1].flatten(1, 2), matrix.mT).view(*shape[:3], -1, shape[3])
+            return half.mul_(factors[0][..., None, :]).sum(dim=4)
+
+        def product(own: _Prepared, blocks: slice) -> Tensor:
+            return torch.bmm(own.table.flatten(1, 2), weights[blocks].mT)
+
+        def chunked(chunks: Iterator[slice]) -> Tensor:
+            return torch.cat([product(prepared.part((blocks, ALL)), blocks) for blocks in chunks])
+
+        each = shape[1] * shape[2] * len(self.features)
+        if len(factors) == 1 or shape[0] * each < KEPT_TABLE:
+            return product(prepared, ALL).view(*shape[:3], -1)
+        return in_chunks(shape[0], each, weights, chunked).view(*shape[:3], -1)
 
     def jacobian(self, prepared: _Prepared, slopes: Tensor) -> Tensor:
         blocks, points, rows = slopes.shape[:3]
-        product = torch.bmm(slopes.flatten(2, 3).flatten(0, 1), prepared.table.flatten(0, 1))
+        product = empty(slopes, blocks * points, rows * self.outputs, len(self.features))
+        torch.bmm(slopes.flatten(2, 3).flatten(0, 1), prepared.table.flatten(0, 1), out=product)
         return self.of_trained(product.view(blocks, points * rows, -1))
 
     def of_trained(self, values: Tensor) -> Tensor:

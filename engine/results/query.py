@@ -7,7 +7,7 @@ import numpy as np
 import sympy as sp
 import torch
 
-from engine.compiler.breaks import find_cuts
+from engine.compiler.breaks import find_cuts, integrand_switches
 from engine.compiler.model import Scope
 from engine.compiler.nodes import Part, column
 from engine.compiler.traits import free_axes, is_complex
@@ -15,6 +15,7 @@ from engine.errors import ProblemError, choices
 from engine.geometry.region import Region
 from engine.networks.base import host, placed
 from engine.networks.batch import Batch, Sites, State
+from engine.networks.crossings import crossings
 from engine.networks.outcome import Outcome
 from engine.networks.plan import Plan
 from engine.statement.mathematics import name_of
@@ -69,6 +70,11 @@ class Query:
         self.plan = Plan([Part(lowered, 0), Part(lowered, 1)] if self.complex else [lowered], scope)
         axes = range(len(scope.coordinates)) if self.plan.integrals else ()
         self.cuts = [find_cuts([lowered], scope, axis) for axis in axes]
+        if len(axes) == 1 and (switches := integrand_switches(lowered, scope)):
+            networks = (network for network in outcome.networks if network.mesh.edges)
+            mesh = max((network.mesh for network in networks), key=len)
+            kinks = crossings(Plan(switches, scope), outcome.networks, mesh)
+            self.cuts = [np.union1d(self.cuts[0], kinks)]
 
     def values(self, points: np.ndarray) -> np.ndarray:
         parts = [batch.unsorted(state.values) for batch, state in self._chunks(points, False)]
@@ -130,7 +136,7 @@ class Query:
                 if not self.plan.integrals or (last is not None and _agree(values, last, state)):
                     break
                 if (density := 2 * density) > self._most_density(len(chunk)):
-                    # A kink that the solution itself places, as in |u|, converges only slowly.
+                    # Over an area, a kink that the solution places, as in |u|, converges slowly.
                     if (
                         last is not None
                         and abs(values - last).max()

@@ -22,7 +22,6 @@ from engine.strategy.prior import BROAD, Prior, likeliest
 from engine.strategy.resolution import Resolution
 from engine.strategy.settle import scaled
 from engine.strategy.starts import HELD
-from engine.training.collocation import Collocation
 from engine.training.objective import Point
 from engine.training.scales import Scales
 from engine.verdict.covariance import FREE, anchors, free_directions
@@ -80,8 +79,7 @@ class Blend:
         model = replace(job.model, terms=tuple(map(thin, job.model.terms)))
         if model.terms == job.model.terms:
             return self.copy()
-        collocation = Collocation(model, job.collocation.weighting, job.loop.tick)
-        return self.copy(job=replace(job, model=model, collocation=collocation))
+        return self.copy(job=replace(job, model=model, collocation=job.collocation.of(model)))
 
     def at(
         self, networks: Networks, kinds: tuple[str, ...] = ("equation", "condition", "data")
@@ -120,7 +118,9 @@ class Blend:
         for group in self.priors:
             network = point.networks[group]
             assert isinstance(network, Pieces)
-            precision = self._prior(group).precision(job.model, group, network)
+            precision = (self.priors[group] or self._usual_prior(group)).precision(
+                job.model, group, network
+            )
             objective.priors[group] = placed(precision, network.weights)
         return point
 
@@ -128,12 +128,11 @@ class Blend:
         """A network in several pieces keeps the broad prior that it starts with."""
         for group in self.priors:
             if len(point.networks[group].mesh) == 1:
-                self.priors[group] = None  # start afresh: the last choice was broadened
-                self.priors[group] = likeliest(
-                    point, group, self._prior(group), self.restraint(point)
-                )
+                usual = self._usual_prior(group)
+                last = self.priors[group] or usual
+                self.priors[group] = likeliest(point, group, usual, last, self.restraint(point))
 
-    def _prior(self, group: int) -> Prior:
+    def _usual_prior(self, group: int) -> Prior:
         scope = self.job.scope
         fields, leader = scope.groups[group], scope.leader(group)
         sizes = self.scales.typical[fields]
@@ -142,7 +141,7 @@ class Blend:
         reach = BROAD / 2 if leader.role == "inferred" or len(self.mesh) > 1 else BROAD
         read = {probe.field for term in self.job.model.of_kind("data") for probe in term.probes}
         hidden = np.array([bool(read & set(fields)) and index not in read for index in fields])
-        return self.priors[group] or Prior(sizes, np.full(len(leader.axes), reach), 1.0, hidden)
+        return Prior(sizes, np.full(len(leader.axes), reach), 1.0, hidden)
 
     def restraint(self, point: Point) -> Tensor:
         return RESTRAINT * self.strength / self.units(point)

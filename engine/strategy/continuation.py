@@ -12,7 +12,6 @@ from engine.compiler.model import Model
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.strategy.job import Job, Refusal
-from engine.training.collocation import Collocation
 
 # The easier problems are only stepping stones.
 ROUGH = 1e-3
@@ -28,9 +27,8 @@ def approach(job: Job, solve: Callable[[Job, Networks | None], Outcome]) -> Netw
 
     def attempt(easing: float, start: Networks | None) -> Networks | None:
         model = _eased(job.model, easing)
-        collocation = Collocation(model, job.collocation.weighting, job.loop.tick)
         try:
-            easier = job.aside(model=model, collocation=collocation, tolerance=ROUGH)
+            easier = job.aside(model=model, collocation=job.collocation.of(model), tolerance=ROUGH)
             return solve(easier, start).networks
         except Refusal:
             return None

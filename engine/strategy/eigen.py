@@ -61,7 +61,7 @@ def _mode(job: Job, resolution: Resolution, mesh: Mesh, zero: Networks) -> Tenso
     mode = placed(job.rng.normal(size=len(held)), held) * (1 - held) / (1 + roughness(point, 1))
     for _ in range(ITERATIONS):
         pull = point.pull(point.moved(FAINT * mode).push(held))  # Jᵀ ∂r/∂λ
-        new = factor.solve(factor.solve_transposed(pull[:, None]))[:, 0] * (1 - held)
+        new = factor.normal(pull) * (1 - held)
         new = new / new[new.abs().argmax()]
         mode, change = new, min(float((new - mode).abs().max()), float((new + mode).abs().max()))
         job.loop.tick()

@@ -3,14 +3,11 @@
 import numpy as np
 
 from engine.geometry.mesh import Mesh
-from engine.geometry.rules import spread
-from engine.networks.batch import Batch, Networks, Sites
+from engine.networks.batch import Networks
+from engine.networks.crossings import crossings
 from engine.networks.plan import Plan
 from engine.strategy.job import Job
 
-# An event this near the end of a piece, as a share of it, counts as being on that end.
-ON_EDGE = 1e-11
-SAMPLES = 129
 # An event within this share of the span of a cut made for one is that event.
 NEAR = 0.02
 
@@ -27,25 +24,7 @@ class Events:
         )
 
     def __call__(self, networks: Networks, mesh: Mesh) -> np.ndarray:
-        if self.plan is None:
-            return np.zeros(0)
-        margin = np.maximum(ON_EDGE * mesh.widths, 8 * np.spacing(abs(mesh.cells).max(axis=2)))
-        inner = mesh.cells + margin[..., None] * [1, -1]
-        unit = np.linspace(0, 1, SAMPLES)
-        grid = spread(inner[inner[:, 0, 0] < inner[:, 0, 1]], unit[:, None])[..., 0]
-        if not len(grid):
-            return np.zeros(0)
-        values = self._values(networks, grid)
-        # A switch that sits on zero, but for rounding, is not crossing it.
-        moving = abs(values).max(axis=1, keepdims=True) > 1e-13 * np.ptp(values, axis=(0, 1))
-        rows, steps, switches = np.nonzero((values[:, :-1] * values[:, 1:] < 0) & moving)
-        low, high, each = grid[rows, steps], grid[rows, steps + 1], np.arange(len(rows))
-        for _ in range(6 if len(rows) else 0):  # each round gains a factor of SAMPLES
-            grid = low[:, None] + (high - low)[:, None] * unit
-            signs = np.sign(self._values(networks, grid)[each, :, switches])
-            first = (signs != signs[:, :1]).argmax(axis=1).clip(1)
-            low, high = grid[each, first - 1], grid[each, first]
-        return np.unique(high)
+        return crossings(self.plan, networks, mesh) if self.plan else np.zeros(0)
 
     def recut(self, mesh: Mesh, found: np.ndarray) -> Mesh:
         """Move the cuts made for events onto them. An event shifts with its cut, so use secants."""
@@ -61,11 +40,3 @@ class Events:
             self._before, self._cuts = None, np.union1d(cuts, found)
         edges = np.union1d(np.setdiff1d(mesh.edges[0], cuts), self._cuts)
         return Mesh.grid([np.union1d(edges.clip(*mesh.box[0]), self.job.model.cuts[0])])
-
-    def _values(self, networks: Networks, grid: np.ndarray) -> np.ndarray:
-        assert self.plan is not None
-        sites = Sites(grid.size, {self.job.scope.coordinates[0]: grid.ravel()})
-        batch = Batch(self.plan, networks, sites)
-        return batch.unsorted(batch.evaluate(networks, slopes=False).values).reshape(
-            *grid.shape, -1
-        )

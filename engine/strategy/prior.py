@@ -6,6 +6,7 @@ problem in that network's weights. The prior is normalised over the functions th
 allow, so that what they rule out does not count as evidence of smoothness.
 """
 
+from copy import copy
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from torch import Tensor
 from engine.compiler.model import Model
 from engine.networks.base import host, placed
 from engine.networks.pieces import Pieces
-from engine.training.objective import Objective, Point
+from engine.training.fronts import gram
+from engine.training.objective import Point
+from engine.training.steps import bounded
 
 # No weight is held to less than this share of the largest one's deviation.
 LEAST = 1e-7
@@ -25,11 +28,13 @@ SHAPES = (0.4, 2.0)
 BROAD = 3.0
 # A prior is plausible while its log-likelihood is within this of the best.
 PLAUSIBLE = 3.0
-BROADENINGS = 3
+BROADENINGS, BROADENING = 3, 1.08
 # The prior must fall well within the features, or their truncation would do its job unseen.
 LONGEST_REACH = 1 / 3
-# The optimizer's first step is as long as the slope, so log-likelihoods are given to it in these.
-UNIT = 30.0
+# The search ends when a step would gain less log-likelihood than this, or after this many.
+SETTLED, MOST_STEPS = 0.1, 20
+# Where the readings do not care, the logarithms stay within about this of where they began.
+DRIFT = 3.0
 
 
 class Prior(NamedTuple):
@@ -51,6 +56,14 @@ class Prior(NamedTuple):
             visible / (self.sizes[:, None] * np.where(self.hidden[:, None], broad, falling))
         ).ravel()
 
+    @property
+    def logs(self) -> np.ndarray:
+        return np.log([*self.sizes, *self.reaches, self.shape])
+
+    def with_logs(self, logs: np.ndarray) -> "Prior":
+        sizes, reaches, (shape,) = np.split(np.exp(logs), [len(self.sizes), -1])
+        return Prior(sizes, reaches, float(shape), self.hidden)
+
 
 def _visible(model: Model, group: int, network: Pieces) -> np.ndarray:
     """[output, feature]. Pressure's features of time alone vanish under its gradient, for one."""
@@ -61,81 +74,111 @@ def _visible(model: Model, group: int, network: Pieces) -> np.ndarray:
     return visible & indices.any(axis=1)
 
 
-def likeliest(point: Point, group: int, start: Prior, damping: Tensor) -> Prior:
+def likeliest(point: Point, group: int, usual: Prior, last: Prior, damping: Tensor) -> Prior:
     """The prior on a network of one piece that makes the readings likeliest, the others held."""
-    from scipy.optimize import minimize
-
-    network = point.networks[group]
-    assert isinstance(network, Pieces)
-    indices, visible = network.features.indices, _visible(point.objective.model, group, network)
-    fitted, unfitted = (_Quadratic(point, group, damping, readings) for readings in (True, False))
-    outputs = len(start.sizes)
-
-    def prior(logs: np.ndarray) -> Prior:
-        return Prior(
-            np.exp(logs[:outputs]), np.exp(logs[outputs:-1]), float(np.exp(logs[-1])), start.hidden
-        )
-
-    def surprise(logs: np.ndarray, sloped: bool = True) -> tuple[float, np.ndarray]:
-        point.objective.tick()
-        squares = prior(logs)._precision(indices, visible) ** 2
-        (a, slope_a), (b, slope_b) = fitted(squares, sloped), unfitted(squares, sloped)
-        nudged = (
-            prior(logs + 1e-6 * unit)._precision(indices, visible) ** 2
-            for unit in np.eye(len(logs))
-        )
-        # Where the readings do not care, stay near the start.
-        drift = (logs - first) / 3
-        slopes = np.array([(other - squares) @ (slope_a - slope_b) / 1e-6 for other in nudged])
-        return (a - b + drift @ drift / 2) / UNIT, (slopes + drift / 3) / UNIT
-
-    first = np.log([*start.sizes, *start.reaches, start.shape])
-    bounds = [(s, s) if hidden else (s - 14, s + 7) for s, hidden in zip(first, start.hidden)]
-    bounds += [(np.log(0.02), np.log(LONGEST_REACH * top)) for top in indices.max(axis=0)]
-    bounds += [tuple(np.log(SHAPES))]
-    options = {"maxfun": 25, "gtol": 0.5 / UNIT, "ftol": 1e-12}
-    best = minimize(surprise, first, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    evidence = _Evidence(point, group, usual, damping)
+    best = _scored(evidence, last._replace(sizes=np.where(usual.hidden, usual.sizes, last.sizes)))
     # The likeliest prior is too sure of what the readings cannot show. Take the roughest of
     # those that are about as likely.
-    logs, broader = best.x, np.zeros(len(first))
-    broader[outputs:-1] = 0.08
+    prior = usual.with_logs(best.logs)
     for _ in range(BROADENINGS):
-        if not surprise(logs + broader, sloped=False)[0] < best.fun + PLAUSIBLE / UNIT:
+        broader = prior._replace(reaches=BROADENING * prior.reaches)
+        if not evidence(broader.logs).surprise < best.surprise + PLAUSIBLE:
             break
-        logs = logs + broader
-    return prior(logs)
+        prior = broader
+    return prior
 
 
-class _Quadratic:
-    """-log of the Gaussian integral over one network's weights, as a function of its prior."""
+def _scored(evidence: "_Evidence", start: Prior) -> "_Trial":
+    """Fisher's scoring, within the bounds and a trust region."""
+    low, high = evidence.bounds
+    best, radius = evidence(start.logs.clip(low, high)), 0.5
+    for _ in range(MOST_STEPS):
+        slope, information = evidence.slopes(best)
+        upper = np.linalg.cholesky(information).T
+        while True:
+            room = radius * evidence.strides
+            fall, rise = np.maximum(low - best.logs, -room), np.minimum(high - best.logs, room)
+            step = bounded(upper, -np.linalg.solve(upper.T, slope), fall, rise)
+            if not (gain := -step @ (slope + information @ step / 2)) > SETTLED:
+                return best
+            if (trial := evidence(best.logs + step)).surprise < best.surprise:
+                break
+            radius = abs(step / evidence.strides).max() / 3
+        radius *= 1.5 if best.surprise - trial.surprise > gain / 2 else 0.7
+        best = trial
+    return best
 
-    def __init__(self, point: Point, group: int, damping: Tensor, readings: bool) -> None:
-        whole = point.objective
-        kept = [k for k, part in enumerate(whole.parts) if readings or part.kind != "data"]
-        objective = Objective(
-            whole.model, [whole.parts[k] for k in kept], point.networks, whole.cells, whole.tick
+
+class _Trial(NamedTuple):
+    logs: np.ndarray
+    surprise: float  # -log marginal likelihood, but for a constant
+    factors: list[Tensor]  # Cholesky's, of the weights' precision with and without the readings
+    weights: Tensor
+
+
+class _Evidence:
+    """A ratio of two Gaussian integrals over one network's weights, as a function of its prior."""
+
+    def __init__(self, point: Point, group: int, usual: Prior, damping: Tensor) -> None:
+        network, self.usual, self.tick = point.networks[group], usual, point.objective.tick
+        assert isinstance(network, Pieces)
+        self.indices = network.features.indices
+        self.visible = _visible(point.objective.model, group, network)
+        self.chosen = (self.visible & ~usual.hidden[:, None]).ravel()
+        tops, sizes = self.indices.max(axis=0), usual.sizes
+        lowest = usual._replace(sizes=1e-6 * sizes, reaches=0.02 + 0 * tops, shape=SHAPES[0])
+        highest = usual._replace(sizes=1e3 * sizes, reaches=LONGEST_REACH * tops, shape=SHAPES[1])
+        self.bounds = lowest.logs, highest.logs
+        #: How far each logarithm can move before the evidence is far from quadratic in it.
+        self.strides = np.concatenate([3 + 0 * sizes, 1 + 0 * tops, [0.5]])
+        reduced = [_reduced(point, group, damping, self.chosen, seen) for seen in (True, False)]
+        self.triangle, self.target = reduced[0]
+        self.grams = [gram(triangle) for triangle, _ in reduced]
+
+    def __call__(self, logs: np.ndarray) -> _Trial:
+        self.tick()
+        precision, factors = placed(self._squares(logs), self.target), []
+        for own in self.grams:
+            (matrix := own.clone()).diagonal().mul_(1 + 1e-13).add_(precision)
+            factors.append(torch.linalg.cholesky_ex(matrix).L)
+        weights = torch.cholesky_solve((self.target @ self.triangle)[:, None], factors[0])[:, 0]
+        misfit, drift = self.triangle @ weights - self.target, (logs - self.usual.logs) / DRIFT
+        volume = (factors[0].diagonal() / factors[1].diagonal()).log().sum()
+        surprise = float(volume + (misfit @ misfit + precision @ weights**2) / 2)
+        return _Trial(logs, surprise + drift @ drift / 2, factors, weights)
+
+    def slopes(self, trial: _Trial) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient, and the expected Hessian: ½ tr(Δ Dᵢ Δ Dⱼ), for the covariance's fall Δ."""
+        squares, units = self._squares(trial.logs), np.eye(len(trial.logs))
+        changes = np.array([self._squares(trial.logs + 1e-6 * e) - squares for e in units]) / 1e-6
+        fall = torch.cholesky_inverse(trial.factors[1]) - torch.cholesky_inverse(trial.factors[0])
+        slope = changes @ host(trial.weights**2 - fall.diagonal()) / 2
+        on_device = placed(changes, fall)
+        information = host(on_device @ fall.square_() @ on_device.T) / 2
+        return (
+            np.nan_to_num(slope) + (trial.logs - self.usual.logs) / DRIFT**2,
+            np.nan_to_num(information) + units / DRIFT**2,
         )
-        objective.priors = {g: prior for g, prior in whole.priors.items() if g != group}
-        factor = Point(objective, point.networks, [point.states[k] for k in kept]).factor(
-            damping, last=group
-        )
-        self.triangle = triangle = factor.corner(point.networks[group].width)
-        self.gram = triangle.T @ triangle
-        weights = point.networks[group].weights.flatten()
-        self.target = (
-            triangle @ weights - objective.split(factor.reduced)[group][0] if readings else None
-        )
 
-    def __call__(self, squares: np.ndarray, sloped: bool) -> tuple[float, np.ndarray]:
-        """Its value and, if `sloped`, its slope by each weight's squared precision."""
-        precision, matrix = placed(squares, self.gram), self.gram.clone()
-        matrix.diagonal().mul_(1 + 1e-13).add_(precision)
-        lower = torch.linalg.cholesky_ex(matrix).L
-        value = lower.diagonal().log().sum()
-        slopes = torch.cholesky_inverse(lower).diagonal() / 2 if sloped else 0 * precision
-        if self.target is not None:
-            weights = torch.cholesky_solve((self.target @ self.triangle)[:, None], lower)[:, 0]
-            misfit = self.triangle @ weights - self.target
-            value += (misfit @ misfit + precision @ weights**2) / 2
-            slopes = slopes + weights**2 / 2
-        return float(value), host(slopes)
+    def _squares(self, logs: np.ndarray) -> np.ndarray:
+        return self.usual.with_logs(logs)._precision(self.indices, self.visible)[self.chosen] ** 2
+
+
+def _reduced(
+    point: Point, group: int, damping: Tensor, chosen: np.ndarray, readings: bool
+) -> tuple[Tensor, Tensor]:
+    """R and b of |R w - b|² in the `chosen` weights w; others keep their prior, and drop out."""
+    whole, weights = point.objective, point.networks[group].weights.flatten()
+    kept = [k for k, part in enumerate(whole.parts) if readings or part.kind != "data"]
+    objective = copy(whole)
+    objective.parts = [whole.parts[k] for k in kept]
+    objective.priors = whole.priors | {group: whole.priors[group] * placed(~chosen, weights)}
+    factor = Point(objective, point.networks, [point.states[k] for k in kept]).factor(
+        damping, group
+    )
+    right = objective.split(factor.reduced)[group][0]
+    order, size = placed(np.argsort(chosen, kind="stable"), weights), int(chosen.sum())
+    rows = torch.cat([factor.corner(len(weights))[:, order], right[:, None]], dim=1)
+    rows = torch.linalg.qr(rows, mode="r").R[-size:, -size - 1 :]
+    return rows[:, :-1].contiguous(), rows[:, :-1] @ weights[order[-size:]] - rows[:, -1]

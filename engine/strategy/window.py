@@ -11,11 +11,12 @@ from engine.geometry.mesh import Mesh
 from engine.geometry.rules import RADAU_INSET
 from engine.networks.base import host
 from engine.networks.batch import Networks
+from engine.networks.crossings import ON_EDGE
 from engine.networks.moments import by_field, extremes, sampled
 from engine.networks.pieces import Pieces
 from engine.strategy.check import correct, is_free
 from engine.strategy.endings import dead_end
-from engine.strategy.events import ON_EDGE, Events
+from engine.strategy.events import Events
 from engine.strategy.job import Job
 from engine.strategy.refine import FINEST, above_rounding, local_errors, spectra, tails
 from engine.strategy.resolution import Resolution

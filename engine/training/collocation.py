@@ -18,6 +18,7 @@ from engine.networks.batch import Batch, Networks, Sites
 from engine.networks.plan import Integration, Plan
 from engine.settings import Weighting
 from engine.training.objective import Objective, Part
+from engine.training.team import Team
 
 # Values on a box's faces, and periodic ends, are built into the pieces of a PDE: their rows get
 # this weight, so QR meets them first, and they hold a million times more closely than the rest.
@@ -43,8 +44,10 @@ class _Bundle(NamedTuple):
 
 
 class Collocation:
-    def __init__(self, model: Model, weighting: Weighting, tick: Callable[[], None]) -> None:
-        self.model, self.weighting, self.tick = model, weighting, tick
+    def __init__(
+        self, model: Model, weighting: Weighting, tick: Callable[[], None], team: Team
+    ) -> None:
+        self.model, self.weighting, self.tick, self.team = model, weighting, tick, team
         names = [term.name for term in model.terms]
         for name in weighting.weights.keys() - set(names):
             raise ProblemError(f"weights names {name}, which is no term. {choices(name, names)}")
@@ -55,6 +58,9 @@ class Collocation:
         self.bundles = [self._bundle(terms) for terms in alike.values()]
         self.joints = {key: self._bundle([term]) for key, term in model.joints.items()}
         self.linear = all(bundle.plan.linear for bundle in self.bundles)
+
+    def of(self, model: Model) -> "Collocation":
+        return Collocation(model, self.weighting, self.tick, self.team)
 
     def is_fixed(self, term: Term) -> bool:
         """Whether the user chose this term's weight."""
@@ -77,7 +83,7 @@ class Collocation:
         ]
         for (group, axis), bundle in self.joints.items():
             parts += self._joined(bundle, group, axis, networks, mesh, rule, past)
-        objective = Objective(self.model, parts, networks, mesh.cells, self.tick)
+        objective = Objective(self.model, parts, networks, mesh.cells, self.tick, self.team)
         objective.continues = past is not None
         return objective
 

@@ -7,27 +7,23 @@ unlike the normal equations, does not square the condition number.
 
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from engine.networks.base import placed
-
-# With more neighbouring weights than this, it pays to reduce only a front's own columns.
-WIDE = 100
+from engine.networks.memory import check_room
+from engine.training.fronts import WORTH_SENDING, Slab, Spans, eliminated, squared
+from engine.training.team import ALONE, Team
 
 
 class Rows(NamedTuple):
     residual: Tensor  # [block, row]
     links: list[tuple[np.ndarray, Tensor]]  # the piece of each block, and [block, row, weight]
     readings: bool = False
-
-
-class _Slab(NamedTuple):
-    residual: Tensor
-    links: list[tuple[int, Tensor]]
 
 
 class _Front(NamedTuple):
@@ -47,25 +43,48 @@ class Factor:
         damping: Tensor,
         last: int | None = None,
         uneven: bool = False,
+        squarable: bool = False,
         tick: Callable[[], None] = lambda: None,
+        team: Team = ALONE,
     ) -> None:
-        """`last` is a piece to leave to the end; `uneven` says that rows differ widely in size."""
-        self._widths, self._damping, self._uneven = widths.tolist(), damping, uneven
+        """`last` is a piece to leave to the end; `uneven` says that rows differ widely in size.
+
+        If `squarable`, three digits will do, and a single front may use the normal equations.
+        """
+        self._widths, self._damping = widths.tolist(), damping
         self._starts = (np.cumsum(widths) - widths).tolist()
         self.fronts: list[_Front] = []
         self.reduced = torch.zeros_like(damping)  # Qᵀr
         slabs = [slab for part in rows for slab in _slabs(part)]
         plan = _order([{piece for piece, _ in slab.links} for slab in slabs], self._widths, last)
+        spans = [self._spans([*own, *others]) for own, others in plan]
+        if squarable and len(plan) == 1:
+            tick()
+            if found := squared(slabs, spans[0], damping[self._columns(plan[0][0])], team):
+                self._keep(*plan[0], spans[0], *found)
+                return
         turn = {piece: k for k, (own, _) in enumerate(plan) for piece in own}
-        waiting: list[list[_Slab]] = [[] for _ in plan]
+        heirs = [min((turn[piece] for piece in others), default=None) for _, others in plan]
+        waiting: dict[int, list[Slab]] = {k: [] for k in range(len(plan))}
         for slab in slabs:
             waiting[min(turn[piece] for piece, _ in slab.links)].append(slab)
-        for k, (own, others) in enumerate(plan):
+
+        def task(k: int, helpers: Team) -> tuple[Any, ...]:
             tick()
-            rest = self._reduce(own, others, waiting[k])
-            waiting[k] = []
-            if others and len(rest.residual):
-                waiting[min(turn[piece] for piece in others)].append(rest)
+            own, width = waiting.pop(k), max(span.stop for span in spans[k].values())
+            entries = width * (sum(len(slab.residual) for slab in own) + width // len(spans[k]))
+            check_room(
+                entries, damping, "One step", "Loosen the tolerance, or simplify the problem."
+            )
+            return own, spans[k], damping[self._columns(plan[k][0])], uneven, helpers
+
+        shared = team.size > 1 and max(self._widths) ** 3 > WORTH_SENDING / 10
+        for wave in _waves(heirs) if shared else ([k] for k in range(len(plan))):
+            tasks = (task(k, team if len(wave) == 1 else ALONE) for k in wave)
+            for k, found in zip(wave, team.map(eliminated, tasks)):
+                rest = self._keep(*plan[k], spans[k], *found)
+                if (heir := heirs[k]) is not None and len(rest.residual):
+                    waiting[heir].append(rest)
 
     def solve(self, right: Tensor) -> Tensor:
         """R⁻¹ right, for [weight, column]."""
@@ -83,6 +102,10 @@ class Factor:
             found[others] -= coupling.T @ part
         return found
 
+    def normal(self, right: Tensor) -> Tensor:
+        """(RᵀR)⁻¹ right, for one vector."""
+        return self.solve(self.solve_transposed(right[:, None]))[:, 0]
+
     def corner(self, size: int) -> Tensor:
         """The end of R: the problem in the last piece's weights, with all others eliminated."""
         return self.fronts[-1].triangle[-size:, -size:]
@@ -91,81 +114,44 @@ class Factor:
         spans = [np.arange(self._starts[p], self._starts[p] + self._widths[p]) for p in pieces]
         return placed(np.concatenate([np.arange(0), *spans]), self._damping)
 
-    def _reduce(self, own: list[int], others: list[int], slabs: list[_Slab]) -> _Slab:
-        spans, width = {}, 0
-        for piece in (*own, *others):
-            spans[piece] = slice(width, width := width + self._widths[piece])
-        columns = self._columns(own)
-        size, damping = len(columns), self._damping[columns]
-        if width - size < WIDE:
-            upper = _triangle(self._gather(slabs, spans, width, damping.diag()))
-            triangle, beside = upper[:size, :size], upper[:, size:]
-        else:
-            inner = [slab for slab in slabs if all(spans[p].start < size for p, _ in slab.links)]
-            outer = [slab for slab in slabs if any(spans[p].start >= size for p, _ in slab.links)]
-            first = _triangle(self._gather(inner, spans, size, damping.diag()))
-            front = self._gather(outer, spans, width, first[:, :size], first[:, size])
-            reflectors, factors = torch.geqrf(front[:, :size])
-            triangle = reflectors[:size].triu()
-            beside = torch.ormqr(reflectors, factors, front[:, size:], transpose=True)
-        rest = beside[size:]
-        if len(rest) > 1.5 * (width - size) > 0:
-            rest = _triangle(rest)
-        self.fronts.append(
-            _Front(columns, self._columns(others), triangle.clone(), beside[:size, :-1].clone())
-        )
-        self.reduced[columns] = beside[:size, -1]
-        return _Slab(
-            rest[:, -1],
-            [(p, rest[:, spans[p].start - size : spans[p].stop - size]) for p in others],
-        )
+    def _spans(self, pieces: list[int]) -> Spans:
+        ends = accumulate(self._widths[piece] for piece in pieces)
+        return {piece: slice(end - self._widths[piece], end) for piece, end in zip(pieces, ends)}
 
-    def _gather(
+    def _keep(
         self,
-        slabs: list[_Slab],
-        spans: dict[int, slice],
-        width: int,
-        square: Tensor,
-        right: Tensor | float = 0.0,
-    ) -> Tensor:
-        """The slabs' rows above those of `square`, with the residuals as a last column."""
-        size, top = len(square), 0
-        height = sum(len(slab.residual) for slab in slabs)
-        front = square.new_zeros(width + 1, height + size).T  # LAPACK's own layout
-        for residual, links in slabs:
-            band = front[top : (top := top + len(residual))]
-            band[:, -1] = residual
-            for piece, matrix in links:
-                band[:, spans[piece]].add_(matrix)
-        front[height:, :size], front[height:, -1] = square, right
-        if self._uneven:  # with heavy rows first, Householder's errors are small row by row
-            return front[front[:, :size].abs().amax(dim=1).argsort(descending=True)]
-        return front
+        own: list[int],
+        others: list[int],
+        spans: Spans,
+        triangle: Tensor,
+        beside: Tensor,
+        rest: Tensor,
+    ) -> Slab:
+        """Returns the rows that are left for the neighbours."""
+        columns, size = self._columns(own), len(triangle)
+        self.fronts.append(_Front(columns, self._columns(others), triangle, beside[:, :-1]))
+        self.reduced[columns] = beside[:, -1]
+        links = [(p, rest[:, spans[p].start - size : spans[p].stop - size]) for p in others]
+        return Slab(rest[:, -1], links)
 
 
-def _triangle(front: Tensor) -> Tensor:
-    return torch.geqrf(front)[0][: front.shape[1] - 1].triu()
+def _waves(heirs: list[int | None]) -> list[list[int]]:
+    """Fronts that do not wait for each other, given the one that each hands its rest to."""
+    levels, waves = [0] * len(heirs), dict[int, list[int]]()
+    for k, heir in enumerate(heirs):
+        waves.setdefault(levels[k], []).append(k)
+        if heir is not None:
+            levels[heir] = max(levels[heir], levels[k] + 1)
+    return [waves[level] for level in sorted(waves)]
 
 
-def compressed(residual: Tensor, matrices: list[Tensor]) -> tuple[Tensor, ...]:
-    """Fewer rows in each block with the same least-squares problem; the residual comes last."""
-    joined = torch.cat([*matrices, residual[..., None]], dim=2)
-    used = (
-        joined.ne(0).any(dim=1).any(dim=0)
-    )  # readings of one output leave the others' columns empty
-    upper = torch.linalg.qr(joined[..., used], mode="r").R
-    whole = joined.new_zeros(len(joined), upper.shape[1], len(used))
-    whole[..., used] = upper
-    return whole.split([*(matrix.shape[2] for matrix in matrices), 1], dim=2)
-
-
-def _slabs(rows: Rows) -> Iterator[_Slab]:
+def _slabs(rows: Rows) -> Iterator[Slab]:
     residual, matrices = rows.residual, [matrix for _, matrix in rows.links]
     pieces = zip(*(numbers.tolist() for numbers, _ in rows.links))
     for own, numbers, blocks in zip(
         residual.unbind(), pieces, zip(*(m.unbind() for m in matrices))
     ):
-        yield _Slab(own, list(zip(numbers, blocks)))
+        yield Slab(own, list(zip(numbers, blocks)))
 
 
 def _order(

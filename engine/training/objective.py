@@ -10,10 +10,13 @@ from torch import Tensor
 
 from engine.compiler.model import Model, Term
 from engine.compiler.nodes import Lookup
-from engine.networks.base import Network, host, placed
+from engine.networks.base import ALL, Network, host, placed
 from engine.networks.batch import Batch, Networks, State
+from engine.networks.memory import column_squares, in_chunks
 from engine.networks.pieces import Pieces
-from engine.training.factor import Factor, Rows, compressed
+from engine.training.factor import Factor, Rows
+from engine.training.fronts import compressed
+from engine.training.team import Team
 
 # Damping, relative to each column, that keeps a singular problem solvable and moves no other.
 RIDGE = 1e-14
@@ -58,8 +61,10 @@ class Objective:
         networks: Networks,
         cells: np.ndarray,
         tick: Callable[[], None],
+        team: Team,
     ) -> None:
-        self.model, self.parts, self.cells, self.tick = model, parts, cells, tick
+        self.model, self.parts, self.cells = model, parts, cells
+        self.tick, self.team = tick, team
         self.counts = [len(network.mesh) for network in networks]
         self.firsts = np.cumsum(self.counts) - self.counts
         self.widths = np.repeat([network.width for network in networks], self.counts)
@@ -147,19 +152,28 @@ class Point:
             found.append(Rows(residual, [(pieces, prior.diag().expand(len(pieces), -1, -1))]))
         return found
 
-    def _tall(self, part: Part, state: State, residual: Tensor) -> Iterator[Rows]:
+    def _tall(self, part: Part, state: State, residual: Tensor) -> list[Rows]:
         """Many readings are reduced a few blocks at a time; `push` and `pull` cannot use them."""
-        step = max(TALL // residual.shape[1], 1)
-        for blocks in (slice(start, start + step) for start in range(0, len(residual), step)):
-            self.objective.tick()
-            links = list(part.batch.links(self.networks, state, part.weights, blocks))
-            *matrices, reduced = compressed(residual[blocks], [link.matrix for link in links])
-            pieces = (self.objective.firsts[link.group] + link.pieces for link in links)
-            yield Rows(reduced[..., 0], list(zip(pieces, matrices)), True)
+        objective = self.objective
+
+        def reduce(chunks: Iterator[slice]) -> list[Rows]:
+            pieces: list[list[np.ndarray]] = []
+
+            def task(blocks: slice) -> tuple[Tensor, list[Tensor]]:
+                objective.tick()
+                links = list(part.batch.links(self.networks, state, part.weights, (blocks, ALL)))
+                pieces.append([objective.firsts[link.group] + link.pieces for link in links])
+                return residual[blocks], [link.matrix for link in links]
+
+            found = list(objective.team.map(compressed, map(task, chunks)))
+            return [Rows(r[..., 0], list(zip(p, m)), True) for p, (*m, r) in zip(pieces, found)]
+
+        each = residual.shape[1] * sum(network.width for network in self.networks)
+        return in_chunks(len(residual), 4 * each, residual, reduce)
 
     @cached_property
     def column_norms(self) -> Tensor:
-        squares = self._gather(lambda _, matrix: torch.linalg.vector_norm(matrix, dim=1) ** 2)
+        squares = self._gather(lambda _, matrix: column_squares(matrix))
         return torch.where(squares > 0, squares.sqrt(), 1.0)
 
     def by_weight(self, by_field: np.ndarray) -> Tensor:
@@ -191,16 +205,9 @@ class Point:
         return torch.cat(found)
 
     def dense(self) -> Tensor:
-        """The Jacobian as one matrix, for networks of a single piece."""
-        if len(self.objective.widths) == 1:
-            blocks = [sum((m for _, m in links[1:]), links[0][1]) for _, links, _ in self.rows]
-            return torch.cat([block.flatten(0, 1) for block in blocks])
-        matrix = self.vector.new_zeros(len(self.vector), sum(self.objective.lengths))
-        bands = matrix.split([residual.numel() for residual in self.residuals])
-        for band, (_, links, _) in zip(bands, self.rows):
-            for pieces, block in links:
-                band.split(self.objective.lengths, dim=1)[pieces[0]].add_(block.flatten(0, 1))
-        return matrix
+        """The Jacobian as one matrix, for one network of a single piece."""
+        blocks = [sum((m for _, m in links[1:]), links[0][1]) for _, links, _ in self.rows]
+        return torch.cat([block.flatten(0, 1) for block in blocks])
 
     def factor(self, damping: Tensor | float = 0.0, last: int | None = None) -> Factor:
         """`last` is a network of one piece to eliminate last; by default, the constants."""
@@ -213,7 +220,9 @@ class Point:
             RIDGE / (100 if uneven else 1) * self.column_norms + damping,
             None if last is None else int(objective.firsts[last]),
             uneven,
+            bool(objective.model.of_kind("data")) and len(objective.model.cuts) > 1,
             objective.tick,
+            objective.team,
         )
 
     def term_losses(self) -> dict[str, tuple[float, float]]:

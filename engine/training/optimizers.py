@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from engine.training.damped import damped_solver
 from engine.training.objective import Point
-from engine.training.steps import DampedSolver, Stepper
+from engine.training.steps import Stepper
 
 # A Gauss-Newton step is cut in four this many times before the direction is given up.
 BACKTRACKS = 6
@@ -82,12 +83,12 @@ def levenberg_marquardt(
     memory = {} if memory is None else memory
     damping = memory.get("damping", damping)
     while np.isfinite(point.loss):
-        solver = DampedSolver(point, stepper)
+        solver = damped_solver(point, stepper)
         while True:
             step, solve = solver(damping)
             trial = point.moved(step)
             if np.isfinite(trial.loss):
-                correction = solve(trial.vector - point.vector - point.push(step))
+                correction = solve(trial.vector - point.vector - solver.push(step))
                 if solver.size(correction) < MOST_ACCELERATION * solver.size(step):
                     bent = point.moved(stepper.allowed(point, step + correction))
                     trial = min(trial, bent, key=lambda p: p.loss)

@@ -56,7 +56,7 @@ class Stepper:
         if (room := self._room(point)) is not None:
             own, low, high = room
             corner = factor.corner(len(low))
-            right[own] = corner @ _bounded(corner, right[own], low, high)
+            right[own] = corner @ placed(bounded(host(corner), host(right[own]), low, high), right)
         self.gain = float(-right @ (2 * factor.reduced + right))
         self.last = self.allowed(point, without_rounding(point, factor.solve(right[:, None])[:, 0]))
         return self.last
@@ -92,74 +92,45 @@ class Stepper:
 
 def _preconditioned(point: Point, factor: Factor, damping: Tensor | float) -> Tensor | None:
     """The Gauss-Newton step by conjugate gradients, with the R of a nearby point; None if slow."""
-    ridge, residual = RIDGE * point.column_norms + damping, -point.vector
-    step, direction, first, last = torch.zeros_like(ridge), torch.zeros_like(ridge), 0.0, np.inf
-    for _ in range(ITERATIONS):
-        gradient = factor.solve_transposed((point.pull(residual) - ridge**2 * step)[:, None])[:, 0]
-        size = float(gradient @ gradient)
+    ridge = (RIDGE * point.column_norms + damping) ** 2
+    step, reached = conjugate_gradients(
+        lambda move: point.pull(point.push(move)) + ridge * move,
+        factor.normal,
+        -point.pull(point.vector),
+        ITERATIONS,
+    )
+    return step if reached else None
+
+
+def conjugate_gradients(
+    product: Callable[[Tensor], Tensor],
+    precondition: Callable[[Tensor], Tensor],
+    right: Tensor,
+    iterations: int,
+) -> tuple[Tensor, bool]:
+    """The solution of a positive definite system, and whether it reached `REDUCTION`."""
+    step, direction, first, last = torch.zeros_like(right), torch.zeros_like(right), 0.0, np.inf
+    for _ in range(iterations):
+        size = float(right @ (descent := precondition(right)))
         first = first or size
         if size <= REDUCTION**2 * first:
-            return step
-        direction, last = gradient + size / last * direction, size
-        move = factor.solve(direction[:, None])[:, 0]
-        change = point.push(move)
-        length = size / (change @ change + (ridge * move).square().sum())
-        step, residual = step + length * move, residual - length * change
-    return None
+            return step, True
+        direction, last = descent + size / last * direction, size
+        length = size / (direction @ (change := product(direction)))
+        step, right = step + length * direction, right - length * change
+    return step, False
 
 
-def _bounded(triangle: Tensor, right: Tensor, low: np.ndarray, high: np.ndarray) -> Tensor:
+def bounded(
+    triangle: np.ndarray, right: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
     """The least-squares solution of a small triangular system within bounds."""
-    free = torch.linalg.solve_triangular(triangle, right[:, None], upper=True)[:, 0]
-    if not ((host(free) < low) | (host(free) > high)).any():
+    free = np.linalg.solve(triangle, right)
+    if not ((free < low) | (free > high)).any():
         return free
     from scipy.optimize import lsq_linear
 
-    matrix, size = host(triangle), float(right.norm())
-    units = size / np.linalg.norm(matrix, axis=0)
+    size = np.linalg.norm(right)
+    units = size / np.linalg.norm(triangle, axis=0)
     bounds = low / units, np.maximum(high / units, np.nextafter(low / units, np.inf))
-    found = lsq_linear(matrix * units / size, host(right) / size, bounds, "bvls", tol=1e-14)
-    return placed(found.x * units, right)
-
-
-class DampedSolver:
-    """Levenberg-Marquardt's linear algebra at one point, for any damping.
-
-    Pieces are solved by QR. A deep network is solved by Cholesky on the smaller side of its
-    Jacobian, which is cheaper and as accurate as its damping needs.
-    """
-
-    def __init__(self, point: Point, stepper: Stepper) -> None:
-        self.point, self.stepper = point, stepper
-        self.deep = not all(network.linear for network in point.networks)
-        self.units = point.column_norms
-        if self.deep:
-            self.units = torch.full_like(self.units, float(self.units.median()))
-            self.matrix = matrix = point.dense() / self.units
-            self.wide = len(matrix) < matrix.shape[1]
-            self.gram = matrix @ matrix.T if self.wide else matrix.T @ matrix
-
-    def size(self, step: Tensor) -> float:
-        return float((step * self.units).norm())
-
-    def __call__(self, damping: float) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        """The step, and the map from any other residual to its step."""
-        point, stepper = self.point, self.stepper
-        if not self.deep:
-            step = stepper(point, damping * self.units)
-            factor = stepper.factor
-            assert factor is not None
-            return (
-                step,
-                lambda r: -factor.solve(factor.solve_transposed(point.pull(r)[:, None]))[:, 0],
-            )
-        damped = self.gram.clone()
-        damped.diagonal().add_(damping**2)
-        lower = torch.linalg.cholesky_ex(damped).L
-
-        def solve(residual: Tensor) -> Tensor:
-            right = residual if self.wide else residual @ self.matrix
-            found = torch.cholesky_solve(right[:, None], lower)[:, 0]
-            return -(found @ self.matrix if self.wide else found) / self.units
-
-        return stepper.allowed(point, solve(point.vector)), solve
+    return units * lsq_linear(triangle * units / size, right / size, bounds, "bvls", tol=1e-14).x
