@@ -4,6 +4,7 @@ import gc
 import json
 import sys
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,6 +14,7 @@ from engine.errors import ProblemError
 
 if TYPE_CHECKING:
     from engine.cli.runs import Ended
+    from engine.training.team import Team
 
 BAD_INPUT, NOT_CONVERGED, INTERRUPTED = 2, 3, 130
 
@@ -70,8 +72,12 @@ def run(
 
     flags = _given(tolerance=tolerance, max_seconds=max_seconds, seed=seed, device=device)
     flags |= _given(start=start and solution_in(start), plugins=plugins)
-    settings = read_settings(config, flags)
-    _conclude(begin(stated(target, values or [], data), target, settings, out), as_json)
+
+    def lead(team: "Team") -> "Ended":
+        settings = read_settings(config, flags)
+        return begin(stated(target, values or [], data), target, settings, out, team)
+
+    _conclude(lead, as_json)
 
 
 @app.command()
@@ -87,7 +93,7 @@ def resume(
     from engine.cli import runs
 
     flags = _given(tolerance=tolerance, max_seconds=max_seconds, device=device)
-    _conclude(runs.resume(run, flags, plugins or []), as_json)
+    _conclude(lambda team: runs.resume(run, flags, plugins or [], team), as_json)
 
 
 # An expression may start with a minus sign.
@@ -173,7 +179,15 @@ def _given(**flags: Any) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None}
 
 
-def _conclude(ended: "Ended", as_json: bool) -> None:
+def _conclude(lead: Callable[["Team"], "Ended"], as_json: bool) -> None:
+    """Under `torchrun`, only the first process solves, writes and reports; the others help it."""
+    from engine.training.team import assembled, is_helper, serve
+
+    if is_helper():
+        print(f"A helper reduced {serve()} shard(s).", file=sys.stderr)
+        return
+    with assembled() as team:
+        ended = lead(team)
     solution, folder = ended.solution, ended.summary["run"]
     if as_json:
         print(json.dumps(ended.summary))

@@ -24,6 +24,7 @@ from engine.results.table import as_csv, columns
 from engine.session import Session
 from engine.settings import Settings
 from engine.statement.typeset import Line, typeset
+from engine.training.team import Team
 
 
 class Ended(NamedTuple):
@@ -33,7 +34,7 @@ class Ended(NamedTuple):
     fault: str | None  # why the folder is incomplete
 
 
-def begin(target: Target, name: str, settings: Settings, out: Path | None) -> Ended:
+def begin(target: Target, name: str, settings: Settings, out: Path | None, team: Team) -> Ended:
     begun, registry = perf_counter(), registry_with([*settings.plugins, *target.plugins])
     model = compile_problem(target.problem, registry.finder("function"))
     new = out is None or not out.exists()
@@ -43,14 +44,14 @@ def begin(target: Target, name: str, settings: Settings, out: Path | None) -> En
             content = {"name": name, "model": model_content(model), "typeset": run.lines}
             run.note_settings()
             Packer().save(run.folder / PROBLEM, "problem", content)
-            return run.solve(settings.start, begun)
+            return run.solve(settings.start, begun, team)
     except (ProblemError, OSError):
         if not (run.folder / SOLUTION).exists():  # nothing was solved, so leave nothing behind
             _clear(run.folder, new)
         raise
 
 
-def resume(folder: Path, flags: dict[str, Any], plugins: Sequence[Path]) -> Ended:
+def resume(folder: Path, flags: dict[str, Any], plugins: Sequence[Path], team: Team) -> Ended:
     """It needs neither the problem's file nor its data, and runs no code from the folder."""
     if not (folder / PROBLEM).is_file():
         raise ProblemError(f"{folder} is not the folder of a run: it has no {PROBLEM}.")
@@ -68,7 +69,7 @@ def resume(folder: Path, flags: dict[str, Any], plugins: Sequence[Path]) -> Ende
             earlier = Solution.read(folder / SOLUTION, model.scope.functions)
             if earlier.converged and earlier.error_estimate <= (settings.tolerance or 1):
                 return run.finish(earlier, False)
-        return run.solve(earlier or settings.start, perf_counter())
+        return run.solve(earlier or settings.start, perf_counter(), team)
 
 
 def _settings_in(folder: Path, flags: dict[str, Any]) -> Settings:
@@ -111,11 +112,11 @@ class _Run:
         text = json.dumps(self.options, indent=2, default=lambda path: str(path.resolve()))
         write_atomically(self.folder / SETTINGS, text.encode() + b"\n")
 
-    def solve(self, start: Solution | Path | None, begun: float) -> Ended:
+    def solve(self, start: Solution | Path | None, begun: float, team: Team) -> Ended:
         logs = self.settings.log_dir or self.folder / LOGS
         settings = self.settings.replace(start=start, log_dir=logs)
         try:
-            solution = Session(self.model, settings, self.registry, self.keep, begun).run()
+            solution = Session(self.model, settings, self.registry, self.keep, begun, team).run()
         except KeyboardInterrupt as interrupt:
             if not hasattr(interrupt, "solution"):
                 raise

@@ -1,5 +1,7 @@
 """Turns the three spellings of "where" into places."""
 
+from itertools import chain, product
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ from engine.statement.declarations import Boundary, Condition
 from engine.statement.mathematics import name_of
 
 Fixed = tuple[tuple[int, float], ...]
+
+MAX_PLACES = 200
 
 
 def locate(
@@ -104,14 +108,24 @@ def _places(
         return [Place(tuple((a, coordinate_value(v, scope, a, role)) for a, v in values.items()))]
     if isinstance(at, Boundary):
         return edges(scope.region, [axes[c.name] for c in at.coordinates], periodic)
-    shape = sp.to_dnf(geometric(lower(at), scope, f"place of {role}"))
     places = []
-    for option in sp.Or.make_args(shape):
-        parts = sp.And.make_args(option)
+    for parts in _options(sp.to_nnf(geometric(lower(at), scope, f"place of {role}"), False), role):
         levels = [part.lhs - part.rhs for part in parts if isinstance(part, sp.Eq)]
         rest = sp.And(*(part for part in parts if not isinstance(part, sp.Eq)))
         places.append(_on(levels, rest, scope, role))
     return [place for place in places if place]
+
+
+def _options(shape: sp.Basic, role: str) -> list[tuple[sp.Basic, ...]]:
+    """The shape as a union of intersections. Only what holds an equality is multiplied out."""
+    if not isinstance(shape, sp.And | sp.Or) or not shape.has(sp.Eq):
+        return [(shape,)]
+    each = [_options(part, role) for part in shape.args]
+    if (sum if isinstance(shape, sp.Or) else prod)(map(len, each)) > MAX_PLACES:
+        raise ProblemError(f"{role} holds on more than {MAX_PLACES} curves, which is the limit.")
+    if isinstance(shape, sp.Or):
+        return list(chain(*each))
+    return [tuple(chain(*parts)) for parts in product(*each)]
 
 
 def _on(levels: list[sp.Expr], where: sp.Basic, scope: Scope, role: str) -> Place | None:

@@ -23,6 +23,9 @@ from engine.statement.mathematics import name_of, residuals, within_limits
 from engine.statement.measurements import Table
 from engine.statement.problem import Problem
 
+# Parameters that are each defined by the next; Python's recursion bears a few times as many.
+MAX_CHAIN = 30
+
 
 def bind_names(problem: Problem, functions: Catalogue) -> tuple[Scope, dict[int, sp.Expr]]:
     """The scope of a problem, and the starting expression of each field that has one."""
@@ -65,6 +68,12 @@ def geometric(shape: sp.Basic, scope: Scope, role: str) -> sp.Basic:
     shape = shape.xreplace({symbol: sp.sympify(value) for symbol, value in scope.values.items()})
     if shape.has(Probe, Lookup):
         raise ProblemError(f"The {role} may depend only on coordinates and known parameters.")
+    try:
+        scope.region.depth(shape, scope.region.box.T)
+    except (NameError, TypeError, NotImplementedError):
+        raise ProblemError(
+            f"The {role}, {shape}, may use only arithmetic, elementary functions, Abs, Min and Max."
+        ) from None
     return shape
 
 
@@ -102,6 +111,11 @@ class _Names(Mapping[str, Definition]):
             if name in self._open:
                 cycle = " → ".join([*self._open[self._open.index(name) :], name])
                 raise ProblemError(f"Parameters are defined by each other: {cycle}.")
+            if len(self._open) > MAX_CHAIN:
+                raise ProblemError(
+                    f"Parameter {self._open[0]} is defined through a chain of more than "
+                    f"{MAX_CHAIN} others. Give some of them as numbers."
+                )
             self._open.append(name)
             self._defined[name] = self._define(name)
             self._open.pop()

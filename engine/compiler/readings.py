@@ -16,6 +16,9 @@ from engine.statement.columns import Columns, read_columns
 from engine.statement.mathematics import name_of
 from engine.statement.measurements import Data
 
+# A fit takes about a kilobyte for each.
+MAX_READINGS = 10_000_000
+
 
 def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> Iterator[Term]:
     observed = data.observed or _functions(lower, scope)
@@ -33,6 +36,11 @@ def data_terms(data: Data, lower: Lowering, scope: Scope, experiment: str) -> It
         if data.observed
         else read_columns(data.source, needed, titles)
     )
+    if len(found.rows) > MAX_READINGS:
+        raise ProblemError(
+            f"{found.origin} has {len(found.rows):,} rows, above the limit of {MAX_READINGS:,}. "
+            "Average neighbouring readings."
+        )
     measured = np.isfinite([found.values[t] for t in titles if t in found.values]).sum(axis=0) > 0
     points = _points(found, sources, measured, lower, scope)
     present = {expression: title for expression, title in observed.items() if title in found.values}

@@ -18,10 +18,12 @@ from engine.statement.declarations import (
     Parameters,
     listed,
 )
-from engine.statement.mathematics import expression, mathematics, name_of
+from engine.statement.mathematics import expression, mathematics, name_of, residuals
 from engine.statement.measurements import Table
 
 MAX_COORDINATES = 32
+# Each piece is factored densely: at this many, one step takes seconds and gigabytes.
+MAX_EQUATIONS = 500
 
 
 class Problem(Checked):
@@ -90,6 +92,11 @@ class Problem(Checked):
     def _holds_together(self) -> "Problem":
         if not self.equations:
             raise ProblemError("The problem has no equations.")
+        if (count := sum(len(residuals(e.relation)) for e in self.equations)) > MAX_EQUATIONS:
+            raise ProblemError(
+                f"The problem has {count:,} equations, above the limit of {MAX_EQUATIONS}. If they "
+                "are a grid's, state the PDE itself."
+            )
         for run in self.runs().values():
             checks.check(self.equations, self.domain, run, self.periodic, self.region, self.exact)
         return self

@@ -71,8 +71,7 @@ def appraise(
 ) -> Outcome:
     job, parts = blend.job, data_parts(point)
     count = sum(len(readings.values) for _, readings, _ in parts)
-    fits, series = _goodness(blend, point, 1 - fitted / count, outcome.tolerance or job.tolerance)
-    blend.noise.widening = {name: fits[name].widening for name in series}
+    fits, series = widen(blend, point, fitted, outcome.tolerance or job.tolerance)
     point = blend.weighed(point)
     units = blend.units(point)
     damping, free = blend.anchored(point, any_free)
@@ -97,10 +96,11 @@ def appraise(
     )
 
 
-def _goodness(
-    blend: Blend, point: Point, kept: float, tolerance: float
+def widen(
+    blend: Blend, point: Point, fitted: float, tolerance: float
 ) -> tuple[dict[str, Fit], dict[str, Series]]:
-    """`kept` is the share of the readings that the fit has not spent."""
+    """Judge each series, and count it for less from now on if its misfits are not noise."""
+    kept = 1 - fitted / sum(len(readings.values) for _, readings, _ in data_parts(point))
     fits, series, alike = {}, {}, dict[str, list[Fit]]()
     for part, readings, values in data_parts(point):
         term, order = part.terms[0], along(readings.points)
@@ -111,6 +111,7 @@ def _goodness(
         fits[term.name] = judge(
             misfits, sigma, kept * len(misfits), readings.left_out, readings.robust, exact
         )
+        blend.noise.widening[term.name] = fits[term.name].widening
         alike.setdefault(readings.observed, []).append(fits[term.name])
         some = slice(None, None, len(order) // KEPT_READINGS + 1)
         points, found = readings.points[order[some]], readings.values[order[some]]

@@ -3,7 +3,9 @@
 from dataclasses import replace
 from typing import Literal
 
-from engine.errors import Reason
+import torch
+
+from engine.errors import Reason, TooLarge
 from engine.networks.batch import Networks
 from engine.networks.outcome import Outcome
 from engine.settings import Settings
@@ -15,6 +17,7 @@ from engine.strategy.fit import fit
 from engine.strategy.job import Job, Refusal
 from engine.strategy.march import Origin, march, origin
 from engine.strategy.recipe import follow
+from engine.strategy.refine import check_first_size
 from engine.strategy.resolution import Resolution
 from engine.strategy.starts import guessed
 from engine.training.loop import OutOfTime
@@ -24,6 +27,8 @@ from engine.verdict.uniqueness import branching
 
 def run(job: Job, settings: Settings, find: Find) -> Outcome:
     check_start(job)
+    begin = origin(job.model)
+    check_first_size(job, Resolution.suited(job.model, job.tolerance), begin and begin.axis)
     if job.earlier and job.earlier.same and not settings.explicit:
         job.progress.best = complete(job)
     try:
@@ -34,6 +39,11 @@ def run(job: Job, settings: Settings, find: Find) -> Outcome:
         return fit(job) if job.axes == 1 else fit_fields(job, relax=settings.tolerance is None)
     except Refusal as refusal:
         return stopped(job, refusal.reason, str(refusal))
+    except (TooLarge, torch.OutOfMemoryError, MemoryError) as error:
+        why = str(error) if isinstance(error, TooLarge) else "The device ran out of memory."
+        if job.progress.best is None and job.progress.latest is None:
+            raise TooLarge(why) from None
+        return stopped(job, "stalled", f"Stopped while {job.loop.status}. {why}")
     except OutOfTime:
         return stopped(
             job,

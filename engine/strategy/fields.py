@@ -14,9 +14,10 @@ from torch import Tensor
 from engine.networks.batch import Networks
 from engine.networks.moments import by_field, sampled
 from engine.networks.outcome import Outcome
-from engine.strategy.appraisal import appraise, centred
+from engine.strategy.appraisal import appraise, centred, widen
 from engine.strategy.blend import Blend
 from engine.strategy.check import is_free
+from engine.strategy.earlier import adopted, latest_networks
 from engine.strategy.job import Job, Refusal
 from engine.strategy.matching import descend, matched, smoothed, strain
 from engine.strategy.noise import Noise
@@ -48,14 +49,14 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
     """With `relax`, each function's tolerance rises to a share of its statistical error."""
     resolution = Resolution(job.model, {2: 12, 3: 7}.get(job.axes, 4))
     blend = Blend(job, resolution, resolution.mesh(), Noise.first(job.model)).thinned()
-    point = _begun(blend)
+    point = _resumed(blend) or _begun(blend)
     fitted, residual = 0.0, np.inf
     while True:
         job.loop.status = (
             f"fitting on {len(blend.mesh)} piece(s) of degree {blend.resolution.degree}"
         )
         before, (point, residual) = residual, _firmed(blend, point, fitted)
-        job.offer(point.networks)
+        job.offer(point.networks, firmness=blend.firmness)
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
         borne = blend.firmness > LEAST_FIRMNESS and strain(point) < BEARABLE + 0.05 * point.loss
@@ -87,6 +88,25 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         point = blend.at(point.networks)
 
 
+def _resumed(blend: Blend) -> Point | None:
+    """From an earlier solution: on its pieces, and as firm as it was, if it is of this problem."""
+    job = blend.job
+    if job.earlier is None or (job.earlier.same and "firmness" not in job.memo):
+        return None
+    if job.earlier.same:
+        blend.resolution = blend.resolution.holding(latest_networks(job))
+    networks = adopted(job, blend.resolution)
+    assert networks is not None
+    if blend.copy(mesh=blend.resolution.mesh_of(networks)).at(networks).fault():
+        return None
+    _stand_in_for_conditions(blend, networks)
+    blend.mesh = blend.resolution.mesh_of(networks)
+    least = FIRMNESS_WITH_PRIOR if len(blend.mesh) > 1 else LEAST_FIRMNESS
+    blend.firmness = job.memo.get("firmness", least)
+    blend.noise.estimate(blend.at(networks), 0)
+    return blend.at(networks)
+
+
 def _begun(blend: Blend) -> Point:
     job = blend.job
     for level in LEVELS:
@@ -98,8 +118,7 @@ def _begun(blend: Blend) -> Point:
         raise Refusal(
             "diverged", f"{fault}. Give a start with parameters={{u: Unknown(guess=...)}}."
         )
-    if _lacks_conditions(blend, networks):
-        blend.priors |= {job.scope.slots[index][0]: None for index in job.scope.having("solved")}
+    _stand_in_for_conditions(blend, networks)
     best = _eased(blend, matched(blend, networks))
     if (constants := job.scope.having("constant")) and strain(best) > 0.05 * best.loss:
         # Few sensors may not show the derivatives, so also try constants that balance the terms.
@@ -117,6 +136,12 @@ def _eased(blend: Blend, point: Point) -> Point:
         blend.firmness = firmness
         point = descend(blend, blend.weighed(point), 10)
     return point
+
+
+def _stand_in_for_conditions(blend: Blend, networks: Networks) -> None:
+    scope = blend.job.scope
+    if _lacks_conditions(blend, networks):
+        blend.priors |= {scope.slots[index][0]: None for index in scope.having("solved")}
 
 
 def _lacks_conditions(blend: Blend, networks: Networks) -> bool:
@@ -155,13 +180,15 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
     point, residual = blend.weighed(point), 0.0
     while blend.firmness < (FIRMNESS_WITH_PRIOR if _is_open(blend) else MOST_FIRMNESS):
         before, blend.firmness = strain(point), 10 * blend.firmness
-        trial = descend(blend, blend.weighed(point), 10 if before < 300 * BEARABLE else 1)
+        trial = descend(blend, blend.weighed(point), 10)
         residual = np.sqrt(strain(trial)) / (blend.firmness * blend.strength)
         if strain(trial) > max(before, BEARABLE):
             blend.firmness /= 10
             break
         point = trial
     blend.priors = chosen
+    if len(blend.mesh) == 1 and blend.firmness > LEAST_FIRMNESS:
+        widen(blend, point, fitted, blend.job.tolerance)
     if blend.priors and (blend.firmness > LEAST_FIRMNESS or len(blend.mesh) > 1):
         blend.choose_priors(
             blend.copy(firmness=min(blend.firmness, 10 if _is_open(blend) else 300)).weighed(point)
@@ -190,7 +217,8 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
     if truncated and all(errors[name][0] <= SAFETY * noise[name] for name in errors):
         errors, left = _errors(blend, point.networks, entangled, appeased=True)
     loosest_allowed = float(max(allowed.values()))
-    outcome = job.offer(point.networks, max(left, *(error for error, _ in errors.values())))
+    worst = max(left, *(error for error, _ in errors.values()))
+    outcome = job.offer(point.networks, worst, firmness=blend.firmness)
     if left > loosest_allowed or any(errors[name][0] > allowed[name] for name in errors):
         return None, fitted
     blend.noise.estimate(point, fitted)

@@ -1,12 +1,16 @@
 """Finds the pieces that are too coarse, and along which axis."""
 
+from collections import Counter
 from dataclasses import replace
+from math import prod
 
 import numpy as np
 
+from engine.errors import TooLarge
 from engine.geometry.mesh import Mesh
 from engine.networks.base import host
 from engine.networks.batch import Networks
+from engine.networks.memory import capacity
 from engine.networks.moments import extremes
 from engine.networks.pieces import Pieces
 from engine.strategy.job import Job, Refusal
@@ -20,6 +24,8 @@ FINEST = 2e-15
 UNRESOLVED = 1e-4
 # Pieces × (weights a piece)², by coordinates: the factorisation then stays within about 3 GB.
 MOST_ENTRIES = {1: 6e7, 2: 2.5e7, 3: 4e7}
+# The weights of one piece: its factorisation then takes about 3 GB.
+MOST_WIDTH = 10_000
 # A spectrum that falls by less than this over its upper half has reached rounding, or noise.
 PLATEAU = 30
 HIGHEST_PLATEAU = 1e-7
@@ -122,18 +128,43 @@ def refined(
     return mesh, resolution
 
 
+def check_first_size(job: Job, resolution: Resolution, marched: int | None) -> None:
+    """Refuses, before anything is allocated, what could not be held even on the fewest pieces."""
+    if (width := _width(job, resolution)) > (most := int(MOST_WIDTH * capacity(job.like) ** 0.5)):
+        raise TooLarge(
+            f"Each piece would have {width:,} weights, above the limit of {most:,}. Use fewer "
+            "functions or coordinates."
+        )
+    counts = [len(cuts) - 1 for cuts in job.model.cuts]
+    if marched is not None:  # along that axis, one window is held at a time
+        counts[marched] = 1
+    if prod(counts) > 1 and not _fits(job, prod(counts), resolution):
+        raise TooLarge(
+            f"The jumps and knots in the equations make {prod(counts):,} pieces, more than can be "
+            "solved together. Thin any Table, or use a smooth function in its place."
+        )
+
+
 def check_size(job: Job, mesh: Mesh, resolution: Resolution, worst: np.ndarray) -> None:
-    width = len(resolution.richer.features(range(job.axes))) * len(
-        job.scope.having("solved", "flux")
-    )
-    coupled = any(
-        bundle.plan.integrals for bundle in job.collocation.bundles if bundle.terms[0].axes
-    )
-    most = MOST_ENTRIES.get(job.axes, MOST_ENTRIES[3]) / (len(mesh) * 10 if coupled else 1)
-    if len(mesh) * width**2 > most:
+    bundles = job.collocation.bundles
+    coupled = any(bundle.plan.integrals for bundle in bundles if bundle.terms[0].axes)
+    if not _fits(job, 10 * len(mesh) ** 2 if coupled else len(mesh), resolution):
         raise Refusal(
             "stalled",
-            f"The solution needs more than {len(mesh) * width:,} weights, which is past the limit. "
-            f"It is hardest near {job.model.region.describe(worst)}: look there for a singularity, "
-            "a jump, or conditions that disagree. Otherwise loosen the tolerance.",
+            f"The solution needs more than {len(mesh) * _width(job, resolution):,} weights, which "
+            f"is past the limit. It is hardest near {job.model.region.describe(worst)}: look there "
+            "for a singularity, a jump, or conditions that disagree. Otherwise loosen the "
+            "tolerance.",
         )
+
+
+def _width(job: Job, resolution: Resolution) -> int:
+    """The weights of a piece in the verdict's network; each experiment has pieces of its own."""
+    scope = job.scope
+    fields = Counter(scope.fields[k].experiment for k in scope.having("solved", "flux"))
+    return len(resolution.richer.features(range(job.axes))) * max(fields.values())
+
+
+def _fits(job: Job, blocks: int, resolution: Resolution) -> bool:
+    entries = len(job.scope.names) * blocks * _width(job, resolution) ** 2
+    return entries <= MOST_ENTRIES[min(job.axes, 3)] * capacity(job.like)
