@@ -18,7 +18,7 @@ def history_figure(history: Mapping[str, list[float]]) -> Figure:
     losses = {tag[5:]: values for tag, values in history.items() if tag.startswith("loss/")}
     with matplotlib.rc_context(STYLE):
         figure = Figure((7.5, 3.2))
-        panel = figure.add_axes((0.09, 0.14, 0.67, 0.82))
+        panel = figure.add_axes((0.11, 0.14, 0.65, 0.82))
         lines = []
         for k, (name, values) in enumerate(losses.items()):
             steps = np.arange(0, len(values), len(values) // DRAWN + 1)

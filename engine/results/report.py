@@ -33,7 +33,7 @@ def report(
     source = (files("engine.results") / "template" / "report.html").read_text("utf-8")
     template = Environment(autoescape=True, undefined=StrictUndefined).from_string(source)
     pictures = {"Solution": solution.png(), "Training": as_png(history_figure(solution.history))}
-    settings = {**settings, "tolerance": solution.record.tolerance}
+    settings = {**settings, "tolerance": f"{solution.record.tolerance:.3g}"}
     return template.render(
         title=title,
         trusted=solution.converged and not summary.rejected(solution),

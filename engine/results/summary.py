@@ -44,7 +44,8 @@ def caveats(solution: "Solution") -> Iterator[str]:
         if a < b and abs(correlation) > STRONG:
             yield f"{a} and {b} are correlated: {correlation:+.3f}"
     if solution.undetermined:
-        yield f"Not determined by the data: {', '.join(solution.undetermined)}."
+        names = ", ".join(solution.undetermined)
+        yield f"Not determined by the data: {names}. Differences, slopes or ratios may still be."
 
 
 def _lines(solution: "Solution") -> Iterator[str]:

@@ -16,7 +16,16 @@ from torch import Tensor
 
 from engine.networks.base import placed
 from engine.networks.memory import check_room
-from engine.training.fronts import WORTH_SENDING, Slab, Spans, eliminated, squared
+from engine.training.fronts import (
+    WIDE,
+    WORTH_SENDING,
+    Slab,
+    Spans,
+    eliminated,
+    reduced,
+    squared,
+    width_of,
+)
 from engine.training.team import ALONE, Team
 
 
@@ -69,18 +78,28 @@ class Factor:
         for slab in slabs:
             waiting[min(turn[piece] for piece, _ in slab.links)].append(slab)
 
-        def task(k: int, helpers: Team) -> tuple[Any, ...]:
+        below = {k: damping[self._columns(own)] for k, (own, _) in enumerate(plan)}
+
+        def task(k: int, rows: list[Slab], columns: Spans, helpers: Team) -> tuple[Any, ...]:
             tick()
-            own, width = waiting.pop(k), max(span.stop for span in spans[k].values())
-            entries = width * (sum(len(slab.residual) for slab in own) + width // len(spans[k]))
-            check_room(
-                entries, damping, "One step", "Loosen the tolerance, or simplify the problem."
-            )
-            return own, spans[k], damping[self._columns(plan[k][0])], uneven, helpers
+            height = sum(len(slab.residual) for slab in rows) + len(below[k])
+            mend = "Loosen the tolerance, or simplify the problem."
+            check_room(height * width_of(columns), damping, "One step", mend)
+            return rows, columns, below.pop(k), uneven, helpers
+
+        def inside(k: int) -> tuple[Any, ...]:
+            """The rows at a front's own points wait for no other front, nor span its neighbours."""
+            own, rows = set(plan[k][0]), waiting[k]
+            waiting[k] = [slab for slab in rows if not own.issuperset(dict(slab.links))]
+            rows = [slab for slab in rows if own.issuperset(dict(slab.links))]
+            return task(k, rows, self._spans(plan[k][0]), ALONE)
 
         shared = team.size > 1 and max(self._widths) ** 3 > WORTH_SENDING / 10
+        wide = [k for k in below if width_of(spans[k]) - len(below[k]) >= WIDE]
+        below |= dict(zip(wide, (team if shared else ALONE).map(reduced, map(inside, wide))))
         for wave in _waves(heirs) if shared else ([k] for k in range(len(plan))):
-            tasks = (task(k, team if len(wave) == 1 else ALONE) for k in wave)
+            helpers = team if len(wave) == 1 else ALONE
+            tasks = (task(k, waiting.pop(k), spans[k], helpers) for k in wave)
             for k, found in zip(wave, team.map(eliminated, tasks)):
                 rest = self._keep(*plan[k], spans[k], *found)
                 if (heir := heirs[k]) is not None and len(rest.residual):

@@ -26,19 +26,31 @@ class Slab(NamedTuple):
     links: list[tuple[int, Tensor]]  # a piece, and [row, weight]
 
 
+def width_of(spans: Spans) -> int:
+    return max(span.stop for span in spans.values())
+
+
+def reduced(slabs: list[Slab], spans: Spans, below: Tensor, uneven: bool, team: Team) -> Tensor:
+    """By QR, the triangle of these rows and those `below`, with the residuals as a last column."""
+    front = _gathered(slabs, spans, below, uneven)
+    if team.size > 1 and len(shards := _shards(front, team, 1.5)) > 1:
+        front = torch.cat(list(team.map(_triangle, ((shard,) for shard in shards))))
+    return _triangle(front)
+
+
 def eliminated(
-    slabs: list[Slab], spans: Spans, damping: Tensor, uneven: bool, team: Team
+    slabs: list[Slab], spans: Spans, below: Tensor, uneven: bool, team: Team
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """By QR: the own columns' triangle, what is beside it, and below that; residuals come last."""
-    size, width = len(damping), max(span.stop for span in spans.values())
+    """The own columns' triangle, what is beside it, and below that.
+
+    `below` is their damping, or in a wide front the rows that were `reduced` first.
+    """
+    size, width = len(below), width_of(spans)
     if width - size < WIDE:
-        upper = _shared_triangle(_gathered(slabs, spans, width, damping, uneven), team)
+        upper = reduced(slabs, spans, below, uneven, team)
         triangle, beside = upper[:size, :size], upper[:, size:]
     else:
-        inner = [slab for slab in slabs if all(spans[p].start < size for p, _ in slab.links)]
-        outer = [slab for slab in slabs if any(spans[p].start >= size for p, _ in slab.links)]
-        first = _shared_triangle(_gathered(inner, spans, size, damping, uneven), team)
-        front = _gathered(outer, spans, width, first, uneven)
+        front = _gathered(slabs, spans, below, uneven)
         (reflectors, factors), beside = _reflected(front[:, :size]), front[:, size:]
         triangle = _upper(reflectors, size)
         torch.ormqr(reflectors, factors, beside, transpose=True, out=beside)
@@ -122,12 +134,6 @@ def _shards(rows: Tensor, team: Team, tallness: float) -> tuple[Tensor, ...]:
     return rows.chunk(max(int(count), 1))
 
 
-def _shared_triangle(front: Tensor, team: Team) -> Tensor:
-    if team.size > 1 and len(shards := _shards(front, team, 1.5)) > 1:
-        front = torch.cat(list(team.map(_triangle, ((shard,) for shard in shards))))
-    return _triangle(front)
-
-
 def _triangle(front: Tensor) -> Tensor:
     return _upper(_reflected(front)[0], front.shape[1] - 1)
 
@@ -152,9 +158,9 @@ def _fill(band: Tensor, slab: Slab, spans: Spans) -> None:
         band[:, spans[piece]].add_(matrix)
 
 
-def _gathered(slabs: list[Slab], spans: Spans, width: int, below: Tensor, uneven: bool) -> Tensor:
+def _gathered(slabs: list[Slab], spans: Spans, below: Tensor, uneven: bool) -> Tensor:
     """The slabs' rows, then a diagonal or a triangle, with the residuals as a last column."""
-    size, top = len(below), 0
+    size, width, top = len(below), width_of(spans), 0
     height = sum(len(slab.residual) for slab in slabs)
     front = empty(below, width + 1, height + size).zero_().T  # LAPACK's own layout
     for slab in slabs:
