@@ -1,93 +1,16 @@
 """The `engine` command, and how it finds problems in files, folders and plugins."""
 
-import gc
 import json
-import signal
 import subprocess
 import sys
-import time
 from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import pytest
+from commands import DECAY, FITTED, HOOKED, PLAIN, write, write_readings
 
 from engine import load
-from engine.cli import main
-
-DECAY = '''\
-import engine, sympy as sp
-t, k = sp.symbols("t k")
-y = sp.Function("y")(t)
-def decay(rate=2, **fields):
-    """Exponential decay."""
-    return engine.Problem(
-        y.diff(t) + k * y, {t: (0, 1)}, parameters={k: rate},
-        conditions=[engine.Condition(y - 1, at={t: 0})], exact={y: sp.exp(-k * t)}, **fields
-    )
-'''
-PLAIN = DECAY + "problem = decay()\n"
-HOOKED = DECAY + "@engine.hookimpl\ndef engine_problems():\n    return {'my-decay': decay}\n"
-FITTED = DECAY + "problem = decay(engine.Unknown(), data=engine.Data('readings.csv', sigma=0.01))\n"
-
-
-class Done(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def engine(monkeypatch, capsys):
-    """Runs the command in this process, without its tuning of the garbage collector."""
-    monkeypatch.setattr(gc, "freeze", lambda: None)
-    monkeypatch.setattr(gc, "set_threshold", lambda *_: None)
-
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["engine", *map(str, arguments)])
-        with pytest.raises(SystemExit) as caught:
-            main()
-        return Done(caught.value.code, *capsys.readouterr())
-
-    return call
-
-
-@pytest.fixture
-def run(engine):
-    def call(*arguments):
-        done = engine("run", *arguments, "--json", "--max-seconds", 20)
-        assert done.status == 0, done.err
-        return json.loads(done.out)
-
-    return call
-
-
-@pytest.fixture
-def install(tmp_path, monkeypatch):
-    """Makes a module look like an installed plugin."""
-    names = []
-
-    def call(name, source):
-        metadata = f"site/{name}-1.dist-info"
-        write(f"site/{name}.py", source)
-        write(f"{metadata}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")
-        write(f"{metadata}/entry_points.txt", f"[pinn_engine]\n{name} = {name}\n")
-        monkeypatch.syspath_prepend(tmp_path / "site")
-        names.append(name)
-
-    yield call
-    for name in names:
-        sys.modules.pop(name, None)
-
-
-def write(path, text):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(text, encoding="utf-8")
-
-
-def write_readings(path, rate):
-    write(path, "t,y\n" + "".join(f"{k / 10},{np.exp(-rate * k / 10)}\n" for k in range(11)))
 
 
 def test_first_run(run):
@@ -251,33 +174,6 @@ def test_not_converged_keeps_the_best_solution(engine):
     assert not load(Path(summary["run"], "solution.safetensors")).converged
 
 
-def test_installed_plugin(engine, run, install):
-    install("my_plugin", HOOKED)
-    listing = dict(line.split(maxsplit=1) for line in engine("list").out.splitlines())
-    assert listing["my-decay"] == "Exponential decay."
-    assert "oscillator" in listing
-    assert run("problems/my-decay")["error"] < 1e-8
-
-
-@pytest.mark.parametrize("source", ["1 / 0", "raise SystemExit", "def ("])
-def test_broken_plugin_is_named_and_stops_no_other(engine, install, source):
-    install("bad_plugin", source)
-    done = engine("list")
-    assert "bad_plugin" in done.err
-    assert "oscillator" in done.out
-    assert engine("show", "oscillator").status == 0
-    assert "bad_plugin" in engine("show", "its-problem").err
-
-
-def test_two_plugins_with_one_name(engine, install):
-    install("first_plugin", HOOKED)
-    install("second_plugin", HOOKED)
-    done = engine("run", "my-decay")
-    assert done.status == 2
-    assert "first_plugin" in done.err
-    assert "second_plugin" in done.err
-
-
 def test_help_imports_neither_torch_nor_sympy():
     command = [sys.executable, "-X", "importtime", "-m", "engine", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
@@ -285,18 +181,3 @@ def test_help_imports_neither_torch_nor_sympy():
     assert "engine.cli" in imported
     assert not {"torch", "sympy"} & imported
     assert all(word in done.stdout for word in ("run", "list", "show"))
-
-
-@pytest.mark.skipif(sys.platform == "win32", reason="sends a POSIX signal")
-def test_interrupt():
-    command = [sys.executable, "-m", "engine", "run", "oscillator", "--set", "nu=1e7"]
-    with subprocess.Popen(
-        [*command, "--max-seconds", "20"],
-        stderr=subprocess.PIPE,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a shell may ignore it
-    ) as process:
-        while process.poll() is None and not list(Path().rglob("events.*")):
-            time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        assert b"Traceback" not in process.stderr.read()
-    assert process.returncode == 130

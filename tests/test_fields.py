@@ -103,7 +103,15 @@ def test_wrong_model_is_flagged():
     alpha, table = sp.Symbol("alpha"), readings({"u": sp.sin(3 * x - 4 * t)}, BOX, 300, 0.01)
     equation, unknown = field.diff(t) - alpha * field.diff(x, 2), Unknown(bounds=(0, None))
     problem = Problem(equation, BOX, parameters={alpha: unknown}, data=Data(table, sigma=0.01))
-    assert not solve(problem).fit[field].consistent
+    assert not solve(problem, max_seconds=120).fit[field].consistent
+
+
+def test_fine_detail_is_not_taken_for_a_wrong_model():
+    truth = sp.sin(x) * sp.exp(-t / 400) + sp.sin(30 * x) * sp.exp(-9 * t / 4) / 5
+    table = readings({"u": truth}, BOX, 1000, 0.01)
+    solution = solve(Problem(field.diff(t) - field.diff(x, 2) / 400, BOX, data=Data(table)))
+    assert solution.fit[field].consistent
+    assert_band(solution, field, truth, grid(BOX, 400), 0.01)
 
 
 def test_diffusivity_from_three_sensors_and_a_poor_guess():

@@ -84,6 +84,9 @@ class _Reader:
             raise ProblemError("It is nested too deeply; simplify it.")
         found = self._read(node, lambda child: self(child, depth + 1))
         if isinstance(found, sp.Expr):
+            if isinstance(found, sp.Integral) and not found.has(AppliedUndef):
+                # SymPy would try to work it out, for as long as that takes.
+                raise ProblemError("An integral in it holds none of the problem's functions.")
             factor = found.as_coeff_Mul()[0]
             if abs(factor) > 1e308:
                 raise ProblemError("A number in it is beyond the range of a float.")

@@ -40,7 +40,14 @@ class Lowering:
     differentiate: Callable[[sp.Expr, sp.Symbol], sp.Expr] = pointwise_derivative
 
     def __call__(self, node: sp.Basic, bound: Bound | None = None) -> sp.Expr:
-        bound = bound or {}
+        try:
+            return self._lowered(node, bound or {})
+        except ProblemError:
+            raise
+        except (ValueError, TypeError, ZeroDivisionError) as error:  # SymPy's, as for Max(I, 0)
+            raise ProblemError(f"{node} has no meaning: {str(error).strip()}") from None
+
+    def _lowered(self, node: sp.Basic, bound: Bound) -> sp.Expr:
         if node in bound:
             return bound[node]
         if isinstance(node, sp.Symbol | AppliedUndef):

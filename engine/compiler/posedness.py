@@ -5,9 +5,10 @@ import sympy as sp
 
 from engine.compiler.breaks import jumps, switches
 from engine.compiler.joints import coefficient
-from engine.compiler.model import Model, Term
+from engine.compiler.model import Model, Scope, Term
 from engine.compiler.nodes import Lookup, Probe
 from engine.compiler.program import Program
+from engine.compiler.traits import is_complex
 from engine.errors import ProblemError
 
 
@@ -34,6 +35,21 @@ def missing_conditions(model: Model) -> int:
     return int(free + len(model.scope.having("constant")) - given)
 
 
+def check_points(expression: sp.Expr, role: str, scope: Scope) -> None:
+    """Those at which it looks, and the limits of its integrals."""
+    places = [argument for probe in expression.atoms(Probe) for argument in probe.where]
+    places += [end for own in expression.atoms(sp.Integral) for end in own.limits]
+    if any(place.has(Probe) for place in places):
+        raise ProblemError(
+            f"{role} looks at a point that depends on an unknown. That is not supported; "
+            "rescale the coordinate so that the point is fixed."
+        )
+    if any(is_complex(place, scope) for place in places):
+        raise ProblemError(f"{role} looks at a complex point, but coordinates are real.")
+    if any(place.has(sp.Integral) for place in places):
+        raise ProblemError(f"{role} looks at a point that is an integral, which is not supported.")
+
+
 def _probes_are_supported(term: Term, model: Model) -> None:
     scope = model.scope
     if not term.probes:
@@ -42,13 +58,7 @@ def _probes_are_supported(term: Term, model: Model) -> None:
             "such as u(0).diff(t), write Condition(u(t).diff(t), at={t: 0})."
         )
     for expression in term.expressions:
-        places = [argument for probe in expression.atoms(Probe) for argument in probe.where]
-        places += [limit for integral in expression.atoms(sp.Integral) for limit in integral.limits]
-        if any(place.has(Probe) for place in places):
-            raise ProblemError(
-                f"{term.name} looks at a point that depends on an unknown. That is not supported; "
-                "rescale the coordinate so that the point is fixed."
-            )
+        check_points(expression, term.name, scope)
         if term.kind != "equation" and expression.has(sp.DiracDelta):
             raise ProblemError(f"{term.name} holds a DiracDelta, which only equations may.")
         steps = expression.atoms(sp.Rel, sp.Heaviside, sp.sign)

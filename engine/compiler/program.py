@@ -10,6 +10,7 @@ from torch import Tensor
 
 from engine.compiler.model import Scope
 from engine.compiler.nodes import Probe
+from engine.compiler.tape import applied
 from engine.compiler.walker import Walker
 from engine.errors import ProblemError
 
@@ -50,7 +51,7 @@ class Program:
             registers[register] = value
         for steps in (self._value_steps, self._slope_steps)[: 1 + slopes]:
             for node, function, args in steps:
-                registers[node] = function(*[registers[arg] for arg in args])
+                registers[node] = applied(function, [registers[arg] for arg in args])
         wanted = self._slopes if slopes else ()
         return [registers[n] for n in self._values], [registers[n] for n in wanted]
 

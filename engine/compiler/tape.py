@@ -6,9 +6,12 @@ common subexpressions are shared; operations on constants alone are done at once
 
 from collections.abc import Callable, Hashable
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
+
+from engine.errors import ProblemError
 
 Slopes = dict[int, int]  # the node of the derivative, by the node of the input
 
@@ -19,6 +22,18 @@ def constant_tensor(value: complex) -> Tensor:
     if value.imag:
         return torch.tensor(value, dtype=torch.complex128, device="cpu")
     return torch.tensor(value.real, dtype=torch.float64, device="cpu")
+
+
+def applied(function: Callable[..., Tensor], args: list[Any]) -> Tensor:
+    try:
+        return function(*args)
+    except (RuntimeError, TypeError) as error:
+        if isinstance(error, torch.OutOfMemoryError) or not any(arg.is_complex() for arg in args):
+            raise
+        raise ProblemError(
+            "A comparison, step or special function that takes only real values is given a "
+            f"complex one; use re, im or Abs inside it. ({str(error).partition('.')[0]}.)"
+        ) from None
 
 
 class Tape:
@@ -45,9 +60,8 @@ class Tape:
         key = (function, args)
         if key not in self._nodes:
             if all(map(self.is_constant, args)):
-                self._nodes[key] = self.constant(
-                    function(*(self.constants[a] for a in args)).item()
-                )
+                value = applied(function, [self.constants[arg] for arg in args])
+                self._nodes[key] = self.constant(value.item())
             else:
                 self._nodes[key] = node = self.register()
                 self.steps[node] = key

@@ -3,8 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from math import prod
 
 import numpy as np
+
+from engine.errors import TooLarge
+
+# In the grid of all edges: 1 GB.
+MOST_BOXES = 250_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,7 +48,9 @@ class Mesh:
     @cached_property
     def _owners(self) -> np.ndarray:
         """The piece that holds each box of the grid of all edges, or -1."""
-        owners = np.full([len(e) - 1 for e in self.edges], -1)
+        if prod(shape := [len(e) - 1 for e in self.edges]) > MOST_BOXES:
+            raise TooLarge(f"The edges of {len(self):,} pieces are too many to index.")
+        owners = np.full(shape, -1, np.int32)
         spans = [np.searchsorted(e, self.cells[:, a]).tolist() for a, e in enumerate(self.edges)]
         for piece, span in enumerate(zip(*spans)):
             owners[tuple(slice(*ends) for ends in span)] = piece
@@ -53,7 +61,7 @@ class Mesh:
         if len(self) == 1:
             return np.zeros(len(points), int)
         slots = (np.searchsorted(e[1:-1], p, "right") for e, p in zip(self.edges, points.T))
-        pieces = self._owners[tuple(slots)]
+        pieces = self._owners[tuple(slots)].astype(int)
         for i in np.flatnonzero(pieces < 0):
             gaps = np.maximum(self.cells[..., 0] - points[i], points[i] - self.cells[..., 1])
             pieces[i] = (gaps / self.widths).max(axis=1).argmin()

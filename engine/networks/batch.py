@@ -213,6 +213,8 @@ class _Quadrature:
         take = take.ravel() if needed else take[0, :1]
         columns = {symbol: sites.columns[symbol][take] for symbol in needed}
         low, high = (np.broadcast_to(end, take.shape) for end in spec.limits.numbers(columns))
+        if not np.isfinite(high - low).all():
+            raise ProblemError("A limit of an integral is not a finite number everywhere.")
         marks = np.sort(self._marks(networks, columns, low, high, cuts), axis=1)
         lengths = np.diff(marks, axis=1)
         owners, segments = np.nonzero(

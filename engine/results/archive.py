@@ -166,4 +166,6 @@ def _pieces(cells: np.ndarray, weights: torch.Tensor, degrees: Any, norm: float)
 
 def _dense(cells: np.ndarray, weights: torch.Tensor, *layers: Any) -> Network:
     inward, outward, activation, sizes, fourier = layers
+    if inward.shape != (2, cells.shape[1]):
+        raise ValueError("a network's scales do not fit its box")
     return Dense(Mesh(cells), weights, inward, outward, 0, activation, sizes, fourier)

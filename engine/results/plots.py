@@ -43,6 +43,13 @@ class Shown(NamedTuple):
 Panel = Callable[[Axes], None]
 
 
+class Picture(Figure):
+    """A notebook shows it even where pyplot has never been imported."""
+
+    def _repr_png_(self) -> bytes:
+        return as_png(self)
+
+
 def draw(solution: "Solution", expressions: Sequence[Any]) -> Figure:
     shown = list(_asked(solution, expressions) if expressions else _usual(solution))
     with matplotlib.rc_context(STYLE):
@@ -63,7 +70,7 @@ def draw(solution: "Solution", expressions: Sequence[Any]) -> Figure:
             if on_a_line
             else (4.4 * across + 0.4, 3.4 * down + 0.5)
         )
-        figure = Figure(size, layout="constrained")
+        figure = Picture(size, layout="constrained")
         for k, panel in enumerate(panels):
             panel(figure.add_subplot(down, across, k + 1))
         verdict = (

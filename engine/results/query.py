@@ -10,6 +10,7 @@ import torch
 from engine.compiler.breaks import find_cuts, integrand_switches
 from engine.compiler.model import Scope
 from engine.compiler.nodes import Part, column
+from engine.compiler.posedness import check_points
 from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError, choices
 from engine.geometry.region import Region
@@ -64,6 +65,7 @@ class Query:
     def __init__(self, lowered: sp.Expr, scope: Scope, outcome: Outcome) -> None:
         if lowered.has(*(column("normal", axis) for axis in range(len(scope.coordinates)))):
             raise ProblemError("normal_derivative belongs in conditions; write out the derivative.")
+        check_points(lowered, "The expression", scope)
         self.scope, self.outcome = scope, outcome
         self.axes = free_axes([lowered], scope)
         self.complex = is_complex(lowered, scope)

@@ -2,13 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import fields
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 import sympy as sp
+from pydantic import TypeAdapter
 
 from engine.compiler.functions import Catalogue
 from engine.compiler.model import Definition, Field, Model, Readings, Scope, Spline, Term
+from engine.compiler.nodes import Probe
 from engine.geometry.places import Place
 from engine.geometry.region import Region
 from engine.networks.outcome import Fit, Outcome, Series
@@ -85,14 +88,34 @@ def _scope_content(scope: Scope) -> Content:
 
 
 def _scope_from(content: Content, functions: Catalogue) -> Scope:
-    return Scope(
-        Region(**content["region"]),
-        functions,
-        [Field(*field) for field in content["fields"]],
-        {
-            experiment: {name: Definition(*definition) for name, definition in names.items()}
-            for experiment, names in content["names"].items()
-        },
-        content["values"],
-        [Spline(*table) for table in content["tables"]],
-    )
+    region = Region(**content["region"])
+    parts = tuple(content[name] for name in ("fields", "names", "values", "tables"))
+    scope = Scope(region, functions, *_scope_parts().validate_python(parts))
+    definitions = [own for names in scope.names.values() for own in names.values()]
+    known = {*region.coordinates, *scope.values}
+    sound = {
+        "domain": region.box.shape == (len(region.coordinates), 2)
+        and (region.spans > 0).all()
+        and all(isinstance(part, sp.Basic) for part in (region.shape, *region.coordinates)),
+        "tables": all(
+            t.knots.ndim == 1 and t.coefficients.shape[1:] == (len(t.knots) - 1,)
+            for t in scope.tables
+        ),
+        "names": scope.fields
+        and definitions
+        and all(body.free_symbols - known <= set(variables) for variables, body in definitions)
+        and all(
+            len(probe.orders) == len(probe.where) == len(scope.fields[probe.field].axes)
+            for _, body in definitions
+            for probe in body.atoms(Probe)
+        ),
+    }
+    for part in (part for part, holds in sound.items() if not holds):
+        raise ValueError(f"its {part} cannot be right")
+    return scope
+
+
+@cache
+def _scope_parts() -> TypeAdapter[Any]:
+    kinds = list[Field], dict[str, dict[str, Definition]], dict[sp.Symbol, Any], list[Spline]
+    return TypeAdapter(tuple[kinds], config={"arbitrary_types_allowed": True})  # type: ignore[valid-type]

@@ -11,6 +11,7 @@ from engine.statement.mathematics import MAX_NESTING, MAX_NODES
 
 _LAZY = (sp.Add, sp.Mul, sp.Pow, sp.Piecewise, sp.Max, sp.Min, sp.And, sp.Or, sp.ITE)
 _PLAIN = (sp.Tuple, ExprCondPair, sp.Integral, Probe, Lookup)
+_ARITHMETIC = (sp.Add, sp.Mul, sp.Pow, Lookup)
 _CLASSES = {cls.__name__: cls for cls in (*_LAZY, *_PLAIN, sp.DiracDelta, Impulse, Part)}
 _SINGLETONS = {
     type(atom).__name__: atom
@@ -55,7 +56,7 @@ def read(nodes: list[list[Any]], functions: Catalogue) -> list[Any]:
             node = getattr(sp, kind)(str(rest[0]), **({"real": True} if rest[1] else {}))
         elif kind == "Column":
             node = sp.Dummy(str(rest[0]), dummy_index=COLUMN, real=True)
-        elif kind == "Rational":
+        elif kind == "Rational" and rest[1]:
             node = sp.Rational(int(rest[0]), int(rest[1]))
         elif kind == "Float" and abs(int(rest[1])) < MOST_EXPONENT:
             node = sp.Float(int(rest[0]), precision=53) * sp.Float(2) ** int(rest[1])
@@ -69,6 +70,8 @@ def read(nodes: list[list[Any]], functions: Catalogue) -> list[Any]:
             if depth > 4 * MAX_NESTING or size > 10 * MAX_NODES:
                 raise ValueError("an expression is too large")
             cls = _CLASSES.get(kind) or functions(kind)[0]
+            if cls in _ARITHMETIC and not all(isinstance(built[k], sp.Expr) for k in rest):
+                raise ValueError("an expression is malformed")
             options = {} if cls in _PLAIN else {"evaluate": False}
             node = cls(*(built[k] for k in rest), **options)
         built.append(node)

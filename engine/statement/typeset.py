@@ -54,7 +54,9 @@ def _own(part: "Problem | Experiment", suffix: str) -> Iterator[Line]:
     if unknown := [key for key in part.parameters if key not in known]:
         yield Line("unknown" + suffix, r",\ ".join(map(_latex, unknown)))
     for data in part.data:
-        observed = r",\ ".join(map(_latex, data.observed)) or text("the columns named like functions")
+        observed = r",\ ".join(map(_latex, data.observed)) or text(
+            "the columns named like functions"
+        )
         fixed = {c: value for c, value in data.at.items() if not isinstance(value, str)}
         yield Line((data.name or "readings") + suffix, observed + _place(fixed))
 

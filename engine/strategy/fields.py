@@ -50,13 +50,19 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
     resolution = Resolution(job.model, {2: 12, 3: 7}.get(job.axes, 4))
     blend = Blend(job, resolution, resolution.mesh(), Noise.first(job.model)).thinned()
     point = _resumed(blend) or _begun(blend)
-    fitted, residual = 0.0, np.inf
+    fitted, residual, blamed = 0.0, np.inf, False
     while True:
         job.loop.status = (
             f"fitting on {len(blend.mesh)} piece(s) of degree {blend.resolution.degree}"
         )
-        before, (point, residual) = residual, _firmed(blend, point, fitted)
+        before, (point, residual) = residual, _firmed(blend, point, fitted, blamed)
         job.offer(point.networks, firmness=blend.firmness)
+        if not blamed and _is_rejected(blend, point, fitted):
+            # The model is to blame only if the richest single piece cannot follow the readings.
+            wider = _raised(blend, np.ones(job.axes, bool))
+            blend.resolution, blamed = wider or resolution, wider is None
+            point = blend.at(point.networks)
+            continue
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
         errors *= splittable(job, blend.mesh)
         borne = blend.firmness > LEAST_FIRMNESS and strain(point) < BEARABLE + 0.05 * point.loss
@@ -69,23 +75,37 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
             if len(blend.mesh) > 1 and borne and blend.firmness < 10 * MOST_FIRMNESS:
                 blend.firmness *= 5
                 continue
-        wider = blend.resolution.raised(errors.max(axis=0) > 0.03 * errors.max())
-        width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
         gaining = residual * WORTHWHILE < before or blend.firmness > LEAST_FIRMNESS
-        if len(blend.mesh) == 1 and gaining and width <= WIDEST and wider.degree <= HIGHEST:
+        if gaining and (wider := _raised(blend, errors.max(axis=0) > 0.03 * errors.max())):
             blend.resolution = wider
         else:
-            if len(blend.mesh) == 1 and job.axes < 4:
-                blend.resolution, errors = resolution, np.ones_like(errors)
-                blend.priors |= {
-                    g: None for g in blend.priors if job.scope.leader(g).role != "inferred"
-                }
-            # Small pieces bend to single readings unless they are firm.
-            blend.firmness, marked = max(blend.firmness, FIRMNESS_WITH_PRIOR), errors.max() / 5
-            blend.mesh, blend.resolution = refined(
-                job, blend.mesh, blend.resolution, errors, marked
-            )
+            _split(blend, errors, resolution)
         point = blend.at(point.networks)
+
+
+def _is_rejected(blend: Blend, point: Point, fitted: float) -> bool:
+    """Whether a single piece holds the equations firmly, but leaves misfits that are not noise."""
+    if len(blend.mesh) > 1 or blend.firmness <= LEAST_FIRMNESS:
+        return False
+    fits, _ = widen(blend.copy(), point, fitted, blend.job.tolerance)
+    return not all(fit.consistent for fit in fits.values())
+
+
+def _raised(blend: Blend, axes: np.ndarray) -> Resolution | None:
+    """A higher degree on these axes, if there is one piece and it can take that."""
+    job, wider = blend.job, blend.resolution.raised(axes)
+    width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
+    return wider if len(blend.mesh) == 1 and width <= WIDEST and wider.degree <= HIGHEST else None
+
+
+def _split(blend: Blend, errors: np.ndarray, usual: Resolution) -> None:
+    job = blend.job
+    if len(blend.mesh) == 1 and job.axes < 4:
+        blend.resolution, errors = usual, np.ones_like(errors)
+        blend.priors |= {g: None for g in blend.priors if job.scope.leader(g).role != "inferred"}
+    # Small pieces bend to single readings unless they are firm.
+    blend.firmness, marked = max(blend.firmness, FIRMNESS_WITH_PRIOR), errors.max() / 5
+    blend.mesh, blend.resolution = refined(job, blend.mesh, blend.resolution, errors, marked)
 
 
 def _resumed(blend: Blend) -> Point | None:
@@ -167,7 +187,7 @@ def _is_open(blend: Blend) -> bool:
     return any(blend.job.scope.leader(group).role == "solved" for group in blend.priors)
 
 
-def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
+def _firmed(blend: Blend, point: Point, fitted: float, blamed: bool) -> tuple[Point, float]:
     """Noise, priors and fit, at the greatest firmness that these pieces bear.
 
     Also the equations' residual at the firmness that they did not bear: the pieces' own error.
@@ -187,7 +207,7 @@ def _firmed(blend: Blend, point: Point, fitted: float) -> tuple[Point, float]:
             break
         point = trial
     blend.priors = chosen
-    if len(blend.mesh) == 1 and blend.firmness > LEAST_FIRMNESS:
+    if blamed:  # or the prior would be spent on chasing what the model cannot explain
         widen(blend, point, fitted, blend.job.tolerance)
     if blend.priors and (blend.firmness > LEAST_FIRMNESS or len(blend.mesh) > 1):
         blend.choose_priors(

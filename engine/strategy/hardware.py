@@ -19,7 +19,7 @@ WIDE_LAYER = 128
 @contextmanager
 def numerics(model: Model, settings: Settings) -> Iterator[torch.Tensor]:
     """Yields a tensor on the device. No autograd unless an optimizer asks, and no warnings."""
-    like = torch.empty(0, dtype=torch.float64, device=_device(model, settings))
+    like = torch.empty(0, dtype=torch.float64, device=chosen_device(model, settings))
     threads, on_a_line = torch.get_num_threads(), len(model.scope.coordinates) == 1
     small = on_a_line and len(model.scope.fields) < FEW_FIELDS and not _is_large(model, settings)
     torch.set_num_threads(1 if small else threads)
@@ -39,7 +39,7 @@ def _is_large(model: Model, settings: Settings) -> bool:
     return axes > 2 or fields >= (3 if axes == 2 else 4 * FEW_FIELDS)
 
 
-def _device(model: Model, settings: Settings) -> torch.device:
+def chosen_device(model: Model, settings: Settings) -> torch.device:
     if settings.device == "auto":
         wanted = _is_large(model, settings) and torch.cuda.is_available()
         return torch.device("cuda" if wanted else "cpu")

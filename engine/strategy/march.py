@@ -81,8 +81,8 @@ def march(job: Job, start: Origin) -> Outcome:
     # A loose pass comes before a dear one, so that there is an answer if time runs out.
     aim = job.tolerance if job.axes == 1 or job.tolerance >= DEAR else 1e-3
     accuracy, windows = max(aim / (20 if job.axes == 1 else 10), FINEST), list[Window]()
-    if "shadow" in job.memo and job.memo["tolerance"] == job.tolerance:
-        aim, accuracy, windows = job.memo["aim"], job.memo["accuracy"], [_recalled(job)]
+    if "shadow" in job.memo and (loosening := job.tolerance / job.memo["tolerance"]) >= 1:
+        aim, accuracy, windows = job.memo["aim"], loosening * job.memo["accuracy"], [_recalled(job)]
     while True:
         resolution = Resolution.suited(job.model, aim, "radau")
         so_far = partial(_so_far, job, windows, aim=aim, accuracy=accuracy)

@@ -56,6 +56,7 @@ def follow(
     for number in range(memo.get("stage", 0), len(stages)):
         job.loop.status = f"training by {stages[number].optimizer}"
         checked, memo = np.inf, {**memo, "recipe": recipe, "stage": number}
+        memo.pop("networks", None)  # the weights stand for them
         for point, noted in _trained(
             job, settings, networks, stages[number], methods[number], memo
         ):
