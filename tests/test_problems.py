@@ -4,6 +4,7 @@ import pytest
 from support import compiled, solve
 
 from engine.cli.targets import find_target
+from engine_problems.ringdown import ringdown
 
 
 @pytest.mark.parametrize("name", ["oscillator", "beam", "heat", "wave", "helmholtz"])
@@ -41,3 +42,7 @@ def test_compiles(name, functions):
     assert [field.name for field in compiled(find_target(name).problem).scope.fields] == [
         *functions
     ]
+
+
+def test_readings_are_found_from_python_too():
+    assert solve(ringdown()).converged

@@ -1,6 +1,7 @@
 """Evaluates any expression of a solution, and its statistical error, at any points."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,17 +15,16 @@ from engine.compiler.posedness import check_points
 from engine.compiler.traits import free_axes, is_complex
 from engine.errors import ProblemError, choices
 from engine.geometry.region import Region
-from engine.networks.base import host, placed
+from engine.networks.base import host
 from engine.networks.batch import Batch, Sites, State
 from engine.networks.crossings import crossings
 from engine.networks.outcome import Outcome
 from engine.networks.plan import Plan
+from engine.results.bands import Bands
 from engine.statement.mathematics import name_of
 
 # Points are evaluated this many at a time, to bound memory; fewer when each holds an integral.
 CHUNK = 20_000
-# A free direction counts as changing an expression above this share of the terms that cancel.
-CHANGED = 1e-5
 # Quadrature is refined until it changes by less than this, at most this many times over.
 QUADRATURE_ERROR = 1e-11
 MOST_DENSITY = 1024
@@ -66,7 +66,7 @@ class Query:
         if lowered.has(*(column("normal", axis) for axis in range(len(scope.coordinates)))):
             raise ProblemError("normal_derivative belongs in conditions; write out the derivative.")
         check_points(lowered, "The expression", scope)
-        self.scope, self.outcome = scope, outcome
+        self.lowered, self.scope, self.outcome = lowered, scope, outcome
         self.axes = free_axes([lowered], scope)
         self.complex = is_complex(lowered, scope)
         self.plan = Plan([Part(lowered, 0), Part(lowered, 1)] if self.complex else [lowered], scope)
@@ -88,31 +88,13 @@ class Query:
     def std(self, points: np.ndarray) -> np.ndarray:
         if not self.outcome.deviations:
             return np.full(points.shape[:-1], np.nan if self.outcome.fitted else 0.0)
-        parts = [
-            batch.unsorted(self._std(batch, state)) for batch, state in self._chunks(points, True)
-        ]
+        chunks = self._chunks(points, True)
+        parts = [batch.unsorted(self._bands(batch, state)) for batch, state in chunks]
         return np.concatenate([np.zeros(0), *parts]).reshape(points.shape[:-1])
 
-    def _std(self, batch: Batch, state: State) -> torch.Tensor:
-        outcome, like = self.outcome, state.values
-        spread = like.new_zeros(len(like), like[0].numel(), outcome.deviations[0].shape[2])
-        moved = like.new_zeros(*spread.shape[:2], outcome.free[0].shape[2])
-        could = torch.zeros_like(moved)
-        for group, pieces, matrix in batch.links(outcome.networks, state, torch.ones_like(like)):
-            spread += matrix @ placed(outcome.deviations[group][pieces], like)
-            moved += matrix @ placed(outcome.free[group][pieces], like)
-            could += self._could(matrix, group)
-        variance = (
-            (spread**2)
-            .sum(dim=2)
-            .masked_fill((moved.abs() > CHANGED * could).any(dim=2), torch.inf)
-        )
-        return variance.view(like.shape).sum(dim=2).sqrt()
-
-    def _could(self, matrix: torch.Tensor, group: int) -> torch.Tensor:
-        """How far a change of each field by its scale would move the expression, uncancelled."""
-        sizes = np.array(self.outcome.scales)[self.scope.groups[group], None]
-        return matrix.abs().unflatten(2, (len(sizes), -1)).mean(dim=3) @ placed(sizes, matrix)
+    @cached_property
+    def _bands(self) -> Bands:
+        return Bands(self.lowered, self.plan, self.outcome)
 
     def _most_density(self, points: int) -> float:
         nested = any(integral.integrand.integrals for integral in self.plan.integrals)

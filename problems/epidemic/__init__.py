@@ -1,10 +1,13 @@
 """An SIR epidemic seen only through its synthetic case counts, made with β = 0.5 and γ = 0.2."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import sympy as sp
 
 from engine import Condition, Data, Problem, Unknown, hookimpl
+
+READINGS = Path(__file__).with_name("synthetic.csv")
 
 
 def epidemic() -> Problem:
@@ -25,7 +28,7 @@ def epidemic() -> Problem:
             Condition(recovered, at={t: 0}),
         ],
         parameters={beta: positive, gamma: positive, people: 100_000, end: 70},
-        data=[Data("synthetic.csv", at={t: "day"}, observed={infected: "infected"})],
+        data=[Data(READINGS, at={t: "day"}, observed={infected: "infected"})],
     )
 
 

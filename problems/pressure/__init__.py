@@ -1,10 +1,13 @@
 """Pressure from planar velocities. The readings are synthetic: Kovasznay's flow with noise 0.02."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import sympy as sp
 
 from engine import Data, Problem, hookimpl
+
+READINGS = Path(__file__).with_name("synthetic.csv")
 
 
 def pressure() -> Problem:
@@ -19,7 +22,7 @@ def pressure() -> Problem:
         equations=[*momentum, u.diff(x) + v.diff(y)],
         domain={x: (left, right), y: (bottom, top)},
         parameters={nu: 0.025, rho: 1, left: -0.5, right: 1, bottom: -0.5, top: 0.5},
-        data=[Data("synthetic.csv", observed={u: "u", v: "v"})],
+        data=[Data(READINGS, observed={u: "u", v: "v"})],
     )
 
 

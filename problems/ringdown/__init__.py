@@ -1,10 +1,13 @@
 """Frequency and damping from synthetic readings, made with ω = 12.57, c = 2 and noise 0.05."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 import sympy as sp
 
 from engine import Data, Problem, Unknown, hookimpl
+
+READINGS = Path(__file__).with_name("synthetic.csv")
 
 
 def ringdown() -> Problem:
@@ -15,7 +18,7 @@ def ringdown() -> Problem:
         equations=[x.diff(t, 2) + c * x.diff(t) + omega**2 * x],
         domain={t: (0, end)},
         parameters={omega: Unknown(bounds=(0, None)), c: Unknown(), end: 2},
-        data=[Data("synthetic.csv")],
+        data=[Data(READINGS)],
     )
 
 

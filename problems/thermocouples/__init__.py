@@ -5,10 +5,13 @@ and the far one is insulated. Neither the face's history nor the start is given 
 """
 
 from collections.abc import Callable
+from pathlib import Path
 
 import sympy as sp
 
 from engine import Condition, Data, Problem, hookimpl
+
+READINGS = Path(__file__).with_name("synthetic.csv")
 
 
 def thermocouples() -> Problem:
@@ -27,7 +30,7 @@ def thermocouples() -> Problem:
             **dict(zip(depths, (0.005, 0.015, 0.03))),
         },
         data=[
-            Data("synthetic.csv", at={x: depth, t: "time"}, observed={temperature: f"TC{k}"})
+            Data(READINGS, at={x: depth, t: "time"}, observed={temperature: f"TC{k}"})
             for k, depth in enumerate(depths, 1)
         ],
     )

@@ -41,7 +41,7 @@ def ring(count):
 
 def in_pieces(count):
     """About that many."""
-    return oscillator().with_values({"nu": 2.4 * count})
+    return oscillator().with_values({"nu": 2.8 * count})
 
 
 def reloaded(problem):
@@ -85,7 +85,7 @@ CASES = {
     "load pieces": (PIECES, lambda n: fresh(in_pieces(n), repr)),
     "plot pieces": (PIECES, lambda n: fresh(in_pieces(n), lambda own: own.png())),
     "report pieces": (PIECES, lambda n: fresh(in_pieces(n), lambda own: report(own, "", [], {}))),
-    "engine run, pieces": (PIECES, lambda n: command("run", "oscillator", f"--set=nu={2.4 * n}")),
+    "engine run, pieces": (PIECES, lambda n: command("run", "oscillator", f"--set=nu={2.8 * n}")),
     "points of an ODE": (POINTS, lambda n: query(in_pieces(1000), position.diff(t), n)),
     "bands of an ODE": (POINTS, lambda n: query(ringdown(), position.diff(t), n, "std")),
     "points of a PDE": (POINTS, lambda n: query(burgers(), FIELD.diff(x), n)),
