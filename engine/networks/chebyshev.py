@@ -65,13 +65,39 @@ class Features:
             longer = empty(table, *shape, len(own))
             if np.isfinite(self.norm):
                 torch.gather(table, -1, placed(shorter, table).expand_as(longer), out=longer)
-                indices = placed(own, table).expand_as(longer)
-                longer *= torch.gather(factor, -1, indices, out=empty(table, *longer.shape))
+                picks = placed(np.eye(factor.shape[-1])[:, own], table)  # quicker than gathering
+                longer *= torch.matmul(factor, picks, out=empty(table, *longer.shape))
             else:
                 square = longer.view(*table.shape, -1)
                 torch.mul(table[..., None], factor[..., None, :], out=square)
             table = longer
         return table
+
+    def combined(self, factors: list[Tensor], weights: Tensor) -> Tensor:
+        """Σ weight × feature, from [block, output, feature] to [block, point, channel, output].
+
+        Each feature is a product over two halves of the axes, whose tables are far narrower.
+        """
+        shape, half = factors[0].shape[:3], len(factors) // 2
+        if not half:
+            return torch.bmm(factors[0].flatten(1, 2), weights.mT).view(*shape, -1)
+        first, second, places = _halves(self)
+        if np.isfinite(self.norm):
+            square = weights.new_zeros(*weights.shape[:2], len(first) * len(second))
+            weights = square.index_copy(2, placed(places, square), weights)
+        matrix = weights.view(shape[0], -1, len(second))
+        partial = torch.bmm(second.table(factors[half:]).flatten(1, 2), matrix.mT)
+        partial = partial.view(*shape, -1, len(first))
+        return partial.mul_(first.table(factors[:half])[..., None, :]).sum(dim=4)
+
+
+@lru_cache(maxsize=64)
+def _halves(features: Features) -> tuple[Features, Features, np.ndarray]:
+    """And the place of each feature among all pairs of theirs."""
+    half, degrees = len(features.degrees) // 2, features.degrees
+    first, second = Features(degrees[:half], features.norm), Features(degrees[half:], features.norm)
+    pairs = ((first.positions[i[:half]], second.positions[i[half:]]) for i in features.positions)
+    return first, second, np.array([a * len(second) + b for a, b in pairs])
 
 
 @lru_cache(maxsize=256)

@@ -1,6 +1,6 @@
 """The default network: a fixed hidden layer on each piece of a mesh, and a trained output layer."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,7 +16,7 @@ from engine.networks.memory import empty, in_chunks
 
 # Interpolating in many dimensions takes at most this many values a piece.
 GRID_LIMIT = 60_000
-# A table of features with more numbers than this is made anew in chunks for each evaluation.
+# A table of features with more numbers than this is made anew in chunks for each Jacobian.
 KEPT_TABLE = 30_000_000
 
 
@@ -124,28 +124,23 @@ class Pieces(Network):
         return _Prepared(self.features, factors, None if in_order else placed(pieces, self.weights))
 
     def derivatives(self, prepared: _Prepared) -> Tensor:
-        factors, pieces = prepared.factors, prepared.pieces
-        weights, shape = self.weights if pieces is None else self.weights[pieces], factors[0].shape
-        if len(factors) == 2 and not np.isfinite(self.features.norm):  # one axis after the other
-            matrix = weights.view(shape[0], -1, factors[1].shape[3])
-            half = torch.bmm(factors[1].flatten(1, 2), matrix.mT).view(*shape[:3], -1, shape[3])
-            return half.mul_(factors[0][..., None, :]).sum(dim=4)
-
-        def product(own: _Prepared, blocks: slice) -> Tensor:
-            return torch.bmm(own.table.flatten(1, 2), weights[blocks].mT)
-
-        def chunked(chunks: Iterator[slice]) -> Tensor:
-            return torch.cat([product(prepared.part((blocks, ALL)), blocks) for blocks in chunks])
-
-        each = shape[1] * shape[2] * len(self.features)
-        if len(factors) == 1 or shape[0] * each < KEPT_TABLE:
-            return product(prepared, ALL).view(*shape[:3], -1)
-        return in_chunks(shape[0], each, weights, chunked).view(*shape[:3], -1)
+        weights = self.weights if prepared.pieces is None else self.weights[prepared.pieces]
+        return self.features.combined(prepared.factors, weights)
 
     def jacobian(self, prepared: _Prepared, slopes: Tensor) -> Tensor:
         blocks, points, rows = slopes.shape[:3]
-        product = empty(slopes, blocks * points, rows * self.outputs, len(self.features))
-        torch.bmm(slopes.flatten(2, 3).flatten(0, 1), prepared.table.flatten(0, 1), out=product)
+        product = empty(slopes, blocks, points, rows * self.outputs, len(self.features))
+        slopes, each = slopes.flatten(2, 3), points * slopes.shape[4] * len(self.features)
+
+        def fill(chunks: Iterable[slice]) -> None:
+            for own in chunks:
+                table = (prepared if own is ALL else prepared.part((own, ALL))).table.flatten(0, 1)
+                torch.bmm(slopes[own].flatten(0, 1), table, out=product[own].flatten(0, 1))
+
+        if blocks * each < KEPT_TABLE:
+            fill([ALL])
+        else:
+            in_chunks(blocks, each, slopes, fill)
         return self.of_trained(product.view(blocks, points * rows, -1))
 
     def of_trained(self, values: Tensor) -> Tensor:

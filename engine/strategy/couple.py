@@ -107,7 +107,8 @@ def _refine(job: Job, start: Networks | None) -> Outcome:
                     errors = local_errors(job, checked.corrected, mesh, resolution, scales)
                     errors *= splittable(job, mesh)
                 # The verdict shows how these local errors translate into the error overall.
-                tighter = job.tolerance / outcome.error / 2
+                # In many dimensions a degree too many costs more than a verdict too early.
+                tighter = job.tolerance / outcome.error / (2 if job.axes <= 3 else 1.05)
                 accuracy = max(
                     errors.max() * (max(tighter, 1e-3) if job.axes == 1 else tighter), FINEST
                 )

@@ -104,7 +104,9 @@ def march(job: Job, start: Origin) -> Outcome:
         if accuracy <= FINEST:
             _refuse_sensitive(job, start, windows)
         aim = max(job.tolerance, min(aim, outcome.error) * 1e-2) if job.axes > 1 else aim
-        accuracy = max(accuracy * aim / outcome.error / (30 if job.axes == 1 else 2), FINEST)
+        # A pass costs little more for a digit more, and much more if it falls short again.
+        tighter = min(aim / outcome.error / (30 if job.axes == 1 else 2), 0.1)
+        accuracy = max(accuracy * tighter, FINEST)
         windows = []
 
 

@@ -139,7 +139,7 @@ def _values(job: Job, point: Point) -> list[np.ndarray]:
 
 
 def _nearly_linear(before: Point, after: Point, stepper: Stepper) -> bool:
-    """Whether nonlinearity explains little of the residual that an overdetermined step left."""
+    """Whether nonlinearity and an inexact step explain little of the residual that it left."""
     if stepper.last is None:
         return False
     surprise = after.vector - before.vector - before.push(stepper.last)
@@ -147,4 +147,4 @@ def _nearly_linear(before: Point, after: Point, stepper: Stepper) -> bool:
         host(r).reshape(*p.shares.shape, -1) / p.strength
         for p, r in zip(after.objective.parts, after.residuals)
     )
-    return float(surprise @ surprise) < 0.05 * sum((own**2).sum() for own in left)
+    return float(surprise @ surprise) + stepper.slack < 0.05 * sum((own**2).sum() for own in left)

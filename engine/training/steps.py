@@ -30,6 +30,8 @@ class Stepper:
     restraint: Tensor | float = 0.0
     #: By how much the last step was expected to lower the sum of squares.
     gain: float = np.inf
+    #: About how much more an exact step would have gained.
+    slack: float = 0.0
     factor: Factor | None = None
     #: The last step, if it alone and all of it was taken.
     last: Tensor | None = None
@@ -49,8 +51,9 @@ class Stepper:
         ):
             change = point.push(step)
             self.gain, self.last = float(change @ change), without_rounding(point, step)
+            self.slack = REDUCTION**2 * self.gain
             return self.last
-        self.factor = None  # frees the last one first
+        self.factor, self.slack = None, 0.0  # frees the last one first
         self.factor = factor = point.factor(damping + self.restraint)
         right = -factor.reduced
         if (room := self._room(point)) is not None:
