@@ -65,8 +65,7 @@ class Features:
             longer = empty(table, *shape, len(own))
             if np.isfinite(self.norm):
                 torch.gather(table, -1, placed(shorter, table).expand_as(longer), out=longer)
-                picks = placed(np.eye(factor.shape[-1])[:, own], table)  # quicker than gathering
-                longer *= torch.matmul(factor, picks, out=empty(table, *longer.shape))
+                longer *= factor @ placed(np.eye(factor.shape[-1])[:, own], table)
             else:
                 square = longer.view(*table.shape, -1)
                 torch.mul(table[..., None], factor[..., None, :], out=square)

@@ -1,6 +1,6 @@
 """The default network: a fixed hidden layer on each piece of a mesh, and a trained output layer."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -10,14 +10,14 @@ from torch import Tensor
 
 from engine.geometry.mesh import Mesh
 from engine.geometry.rules import spread
-from engine.networks.base import ALL, Channels, Chunk, Network, host, placed
+from engine.networks.base import Channels, Chunk, Network, host, placed
 from engine.networks.chebyshev import Features, interpolation
 from engine.networks.memory import empty, in_chunks
 
 # Interpolating in many dimensions takes at most this many values a piece.
 GRID_LIMIT = 60_000
 # A table of features with more numbers than this is made anew in chunks for each Jacobian.
-KEPT_TABLE = 30_000_000
+KEPT_TABLE = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,18 +129,18 @@ class Pieces(Network):
 
     def jacobian(self, prepared: _Prepared, slopes: Tensor) -> Tensor:
         blocks, points, rows = slopes.shape[:3]
-        product = empty(slopes, blocks, points, rows * self.outputs, len(self.features))
-        slopes, each = slopes.flatten(2, 3), points * slopes.shape[4] * len(self.features)
+        product = empty(slopes, blocks * points, rows * self.outputs, len(self.features))
+        slopes, each = slopes.flatten(2, 3).flatten(0, 1), slopes.shape[4] * len(self.features)
 
-        def fill(chunks: Iterable[slice]) -> None:
+        def fill(chunks: Iterator[slice]) -> None:
             for own in chunks:
-                table = (prepared if own is ALL else prepared.part((own, ALL))).table.flatten(0, 1)
-                torch.bmm(slopes[own].flatten(0, 1), table, out=product[own].flatten(0, 1))
+                table = self.features.table([f.flatten(0, 1)[own] for f in prepared.factors])
+                torch.bmm(slopes[own], table, out=product[own])
 
-        if blocks * each < KEPT_TABLE:
-            fill([ALL])
-        else:
-            in_chunks(blocks, each, slopes, fill)
+        if len(slopes) * each < KEPT_TABLE:
+            torch.bmm(slopes, prepared.table.flatten(0, 1), out=product)
+        else:  # in chunks that stay in the cache
+            in_chunks(len(slopes), 16 * each, slopes, fill)
         return self.of_trained(product.view(blocks, points * rows, -1))
 
     def of_trained(self, values: Tensor) -> Tensor:

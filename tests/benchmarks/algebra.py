@@ -1,16 +1,17 @@
 """How much of a large solve is dense linear algebra, and how near the machine's rate that runs.
 
-Each operation's best rate is measured on large random matrices. A solve's efficiency is the time
-that its operations would take at those rates, over the time that they took.
+Each operation's best rate is measured on large random matrices. A product with a vector is bound
+by memory, so no call is expected to beat the rate at which such a product reads its matrix. A
+solve's efficiency is the time that its calls would take at those rates, over the time they took.
 """
 
 import time
 from collections import Counter
+from timeit import repeat
 
 import numpy as np
 import sympy as sp
 import torch
-from timing import median_time
 
 from engine import Condition, Problem, boundary, solve
 from engine_problems.burgers import burgers
@@ -21,30 +22,28 @@ x, y, z, t = sp.symbols("x y z t")
 
 def householder(matrix, *_, **__):
     short, long = sorted(matrix.shape[-2:])
-    return matrix.shape[:-2].numel() * 2 * short**2 * (long - short / 3)
+    return 2 * short**2 * (long - short / 3)
 
 
-def product(left, right, **_):
-    return 2 * left.numel() * right.shape[-1]
+def reflection(reflectors, _, other, **__):
+    height, count = reflectors.shape
+    return 2 * count * (2 * height - count) * other.shape[1]
 
 
-# Each is where torch keeps it, its count of operations, and large arguments made from A, QR, AᵀA.
-OPERATIONS = {
-    "geqrf": (torch, householder, lambda a, qr, gram: (a,)),
-    "qr": (torch.linalg, householder, lambda a, qr, gram: (a, "r")),
-    "ormqr": (
-        torch,
-        lambda a, _, b, **__: 2 * a.shape[1] * (2 * len(a) - a.shape[1]) * b.shape[1],
-        lambda a, qr, gram: (*qr, a),
-    ),
-    "cholesky_ex": (torch.linalg, lambda a: len(a) ** 3 / 3, lambda a, qr, gram: (gram,)),
-    "cholesky_inverse": (
-        torch,
-        lambda a: 2 * len(a) ** 3 / 3,
-        lambda a, qr, gram: (torch.linalg.cholesky(gram),),
-    ),
-    "addmm_": (torch.Tensor, lambda _, a, b: product(a, b), lambda a, qr, gram: (+gram, a.T, a)),
-}
+def product(*arguments, **_):
+    left, right = arguments[-2:]
+    return 2 * left.numel() * (right.shape[-1] if right.ndim > 1 else 1)
+
+
+# Where torch keeps each, its count of operations, and the rate that it is held to.
+OPERATIONS = [
+    (torch, "geqrf", householder, "QR"),
+    (torch, "ormqr", reflection, "reflections"),
+    (torch, "bmm", product, "product"),
+    (torch, "addmm", product, "product"),
+    (torch.Tensor, "__matmul__", product, "product"),
+    (torch.linalg, "solve_triangular", lambda a, b, **_: a.numel() * b.shape[-1], "product"),
+]
 
 
 def poisson(axes):
@@ -71,31 +70,44 @@ CASES = {
 
 
 def best_rates():
-    a = torch.from_numpy(np.random.default_rng(0).normal(size=(2000, 4000))).T
-    parts, rates = (a, torch.geqrf(a), a.T @ a), {}
-    for name, (home, count, large) in OPERATIONS.items():
-        arguments, function = large(*parts), getattr(home, name)
-        rates[name] = count(*arguments) / median_time(lambda: function(*arguments))[0]  # noqa: B023
-    return rates
+    a = torch.from_numpy(np.random.default_rng(0).normal(size=(2000, 8000))).T
+    work, (reflectors, factors) = a.clone(), torch.geqrf(a)
+    actions = {
+        "QR": (householder(a), lambda: torch.geqrf(work, out=(work, factors.clone()))),
+        "reflections": (
+            reflection(a, None, a),
+            lambda: torch.ormqr(reflectors, factors, work, out=work),
+        ),
+        "product": (product(a.T, a), lambda: a.T @ a),
+        "product with a vector": (product(a, a[0]), lambda: a @ factors),
+    }
+    return {name: n / min(repeat(do, number=1, repeat=5)) for name, (n, do) in actions.items()}
 
 
-def counted(name, function, count):
+def counted(function, count, kind):
     def call(*arguments, **options):
         begun = time.perf_counter()
         result = function(*arguments, **options)
-        seconds[name] += time.perf_counter() - begun
-        operations[name] += count(*arguments, **options)
+        spent["taken"] += time.perf_counter() - begun
+        read = max(argument.numel() for argument in arguments) / (1 + ("upper" in options))
+        limits = (
+            count(*arguments, **options) / rates[kind],
+            2 * read / rates["product with a vector"],
+        )
+        spent["ideal"] += max(limits)
         return result
 
     return call
 
 
-rates, seconds, operations = best_rates(), Counter(), Counter()
+rates, spent = best_rates(), Counter()
 print("GFLOP/s:", ", ".join(f"{name} {rate / 1e9:.0f}" for name, rate in rates.items()))
-for name, (home, count, _) in OPERATIONS.items():
-    setattr(home, name, counted(name, getattr(home, name), count))
+for home, name, count, kind in OPERATIONS:
+    setattr(home, name, counted(getattr(home, name), count, kind))
 for title, (problem, tolerance) in CASES.items():
-    seconds.clear(), operations.clear()
-    whole, dense = solve(problem, tolerance=tolerance).record.seconds, seconds.total()
-    ideal = sum(count / rates[name] for name, count in operations.items())
-    print(f"{title}: {whole:.1f} s, {dense / whole:.0%} dense, at {ideal / dense:.0%}", flush=True)
+    runs = []
+    for _ in range(3):
+        spent.clear()
+        whole = solve(problem, tolerance=tolerance, device="cpu").record.seconds
+        runs.append((whole, spent["taken"] / whole, spent["ideal"] / spent["taken"]))
+    print("{}: {:.1f} s, {:.0%} dense, at {:.0%}".format(title, *np.median(runs, 0)), flush=True)

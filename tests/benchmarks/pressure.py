@@ -4,7 +4,7 @@ Each rival is told the viscosity, and gets the tuning that does best against the
 """
 
 import os
-from functools import reduce
+from functools import partial, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -13,10 +13,11 @@ import sympy as sp
 import torch
 from numpy.polynomial import chebyshev
 from scipy.interpolate import BSpline
-from timing import relative_error
+from timing import median_time, relative_error
 
 from engine import Data, Problem, solve
 
+DRAWS = 8
 x, y, t = sp.symbols("x y t")
 RATE, FADE = 20 - sp.sqrt(400 + 4 * sp.pi**2), sp.exp(-t / 10)
 
@@ -61,7 +62,7 @@ def ours(flow, sites, velocities, plane):
     ]  # fmt: skip
     data = Data(dict(zip([*map(str, flow.box), "u", "v"], [*sites.T, *velocities.T])))
     solution = solve(Problem([*momentum, u.diff(x) + v.diff(y)], flow.box, data=data))
-    return solution(p, dict(zip(flow.box, plane.T))), solution.record.seconds
+    return solution(p, dict(zip(flow.box, plane.T)))
 
 
 def spline(flow, sites, velocities, plane, counts):
@@ -120,31 +121,35 @@ def deepxde(flow, sites, velocities, plane, seconds, weight):
     return model.predict(plane)[:, 2]
 
 
-def race(name, flow):
-    rng, (low, high) = np.random.default_rng(0), np.array([*flow.box.values()]).T
+def error(method, flow, seed, *tuning):
+    """A method's relative error in the pressure, apart from its level, on one draw of the noise."""
+    rng, (low, high) = np.random.default_rng(seed), np.array([*flow.box.values()]).T
     truth = sp.lambdify(list(flow.box), flow.truth)
     sites = rng.uniform(low, high, (flow.vectors, len(low)))
     velocities = np.transpose(truth(*sites.T)[:2]) + rng.normal(0, 0.02, (flow.vectors, 2))
     lines = [*np.linspace(low, high, 30).T[:2], *((low + high)[2:, None] / 2)]
     plane = np.array([*product(*lines)])
-    pressure, case = truth(*plane.T)[2], (flow, sites, velocities, plane)
+    found, pressure = method(flow, sites, velocities, plane, *tuning), truth(*plane.T)[2]
+    return relative_error(found - found.mean(), pressure - pressure.mean())
 
-    def error(found):
-        return relative_error(found - found.mean(), pressure - pressure.mean())
 
-    found, seconds = ours(*case)
-    yield
-    sizes = product(range(4, 11), range(4, 11), *[range(2, 5)] * (t in flow.box))
-    smoothed = min(error(spline(*case, counts)) for counts in sizes)
-    trained = min(error(deepxde(*case, 10 * seconds, weight)) for weight in (0.1, 1))
-    print(
-        f"{name}: engine {error(found):.2%} in {seconds:.1f} s, spline {smoothed:.2%}, "
-        f"DeepXDE {trained:.2%} in {10 * seconds:.0f} s",
-        flush=True,
+def tuned(method, flow, tunings):
+    """The root-mean-square error over the draws, with the one tuning that does best on them."""
+    return min(
+        np.sqrt(np.mean([error(method, flow, seed, *tuning) ** 2 for seed in range(DRAWS)]))
+        for tuning in tunings
     )
 
 
-races = [race(name, flow) for name, flow in FLOWS.items()]
-for _ in range(2):  # the engine's runs come first, before DeepXDE changes torch's defaults
-    for own in races:
-        next(own, None)
+# The engine's runs come first, before DeepXDE changes torch's defaults.
+timed = {name: median_time(partial(tuned, ours, flow, [()]), 1) for name, flow in FLOWS.items()}
+for name, flow in FLOWS.items():
+    seconds, found = timed[name][0] / DRAWS, timed[name][1]
+    sizes = product(range(4, 11), range(4, 11), *[range(2, 5)] * (t in flow.box))
+    smoothed = tuned(spline, flow, ([counts] for counts in sizes))
+    trained = tuned(deepxde, flow, [(10 * seconds, weight) for weight in (0.1, 1)])
+    print(
+        f"{name}: engine {found:.2%} in {seconds:.1f} s, spline {smoothed:.2%}, "
+        f"DeepXDE {trained:.2%} in {10 * seconds:.0f} s",
+        flush=True,
+    )
