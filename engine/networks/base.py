@@ -95,7 +95,7 @@ def in_blocks(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def placed(array: np.ndarray, like: Tensor) -> Tensor:
     """An array on the device of `like`, and in its precision unless it holds indices."""
-    tensor = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    tensor = torch.from_numpy(array if array.flags.carray else np.array(array, order="C"))
     return tensor.to(like) if array.dtype.kind == "f" else tensor.to(like.device)
 
 

@@ -28,6 +28,9 @@ from engine.training.fronts import (
 )
 from engine.training.team import ALONE, Team
 
+# Up to this many weights, a front costs less than handing its rows on would.
+SMALL = 128
+
 
 class Rows(NamedTuple):
     residual: Tensor  # [block, row]
@@ -198,8 +201,10 @@ def _order(
             neighbours[other] |= around
             neighbours[other] -= {other, piece}
             heapq.heappush(queue, cost(other))
-        if plan and set(plan[-1][1]) == around | {piece}:  # the same front serves it too
-            plan[-1] = [*plan[-1][0], piece], sorted(around)
+        before, beside = plan[-1] if plan else ([], [])
+        small = piece in beside and sum(widths[p] for p in (*before, piece, *around)) <= SMALL
+        if small or set(beside) == around | {piece}:  # the same front serves it too
+            plan[-1] = [*before, piece], sorted(around)
         else:
             plan.append(([piece], sorted(around)))
     return plan

@@ -15,6 +15,9 @@ from engine.training.zeros import without_rounding
 # Conjugate gradients get this many iterations to cut the gradient by this factor.
 ITERATIONS, REDUCTION = 25, 1e-3
 
+#: Where the constants are among the weights, and how far each may fall and rise.
+Room = tuple[slice, np.ndarray, np.ndarray]
+
 
 @dataclass
 class Stepper:
@@ -44,7 +47,8 @@ class Stepper:
                 point, torch.linalg.solve_ex(point.dense(), -point.vector)[0]
             )
             return self.last
-        nearby = self.factor if self.reuse and self._room(point) is None else None
+        room = self._room(point)
+        nearby = self.factor if self.reuse and room is None else None
         if (
             nearby
             and (step := _preconditioned(point, nearby, damping + self.restraint)) is not None
@@ -56,12 +60,12 @@ class Stepper:
         self.factor, self.slack = None, 0.0  # frees the last one first
         self.factor = factor = point.factor(damping + self.restraint)
         right = -factor.reduced
-        if (room := self._room(point)) is not None:
+        if room is not None:
             own, low, high = room
             corner = factor.corner(len(low))
             right[own] = corner @ placed(bounded(host(corner), host(right[own]), low, high), right)
         self.gain = float(-right @ (2 * factor.reduced + right))
-        self.last = self.allowed(point, without_rounding(point, factor.solve(right[:, None])[:, 0]))
+        self.last = _clamped(without_rounding(point, factor.solve(right[:, None])[:, 0]), room)
         return self.last
 
     def negligible(self, point: Point, trial: Point) -> bool:
@@ -70,14 +74,9 @@ class Stepper:
 
     def allowed(self, point: Point, step: Tensor) -> Tensor:
         """The step, with constants stopped at their bounds."""
-        if (room := self._room(point)) is not None:
-            own, low, high = room
-            step = step.clone()
-            step[own] = step[own].clamp(placed(low, step), placed(high, step))
-        return step
+        return _clamped(step, self._room(point))
 
-    def _room(self, point: Point) -> tuple[slice, np.ndarray, np.ndarray] | None:
-        """Where the constants are among the weights, and how far each may fall and rise."""
+    def _room(self, point: Point) -> Room | None:
         objective, scope = point.objective, point.objective.model.scope
         if (group := objective.constants) is None:
             return None
@@ -91,6 +90,14 @@ class Stepper:
         low, high = self.reach * (bounds.T - values)
         start = sum(objective.lengths[:group])
         return slice(start, start + len(bounds)), np.minimum(low, 0), np.maximum(high, 0)
+
+
+def _clamped(step: Tensor, room: Room | None) -> Tensor:
+    if room is not None:
+        own, low, high = room
+        step = step.clone()
+        step[own].clamp_(placed(low, step), placed(high, step))
+    return step
 
 
 def _preconditioned(point: Point, factor: Factor, damping: Tensor | float) -> Tensor | None:

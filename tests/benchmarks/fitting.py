@@ -50,6 +50,9 @@ CASES = {
 }
 
 
+overall = {"engine": [], "SciPy": []}
+
+
 def race(name, rates, start, end, truth, observed):
     rng, times = np.random.default_rng(0), np.linspace(0, end, 80)
     states = sp.symbols(f"y:{len(rates)}")
@@ -110,6 +113,7 @@ def race(name, rates, start, end, truth, observed):
                 found = None
             seconds.append(time.perf_counter() - begun)
             hits += found is not None and np.sum(misfit(found) ** 2) < best + 0.1
+        overall[label] += seconds
         print(
             f"{name:18} {label:7} best fit in {hits}/{STARTS}, median {np.median(seconds):.2f} s",
             flush=True,
@@ -135,6 +139,7 @@ else:
     with np.errstate(all="ignore"):
         for name, case in CASES.items():
             race(name, *case)
+    print("median of all starts:", *(f"{k} {np.median(v):.2f} s" for k, v in overall.items()))
     for count in (10**4, 10**5, 10**6):
         print(
             "{:9,} readings: {seconds:.2f} s, {megabytes:.0f} MB".format(
