@@ -35,7 +35,9 @@ def shell(engine, line):
     program, *words = shlex.split(line.rpartition("&& .venv/bin/")[2])
     if program == "torchrun":
         command = [sys.executable, "-m", "torch.distributed.run", "--local-addr", "127.0.0.1"]
-        subprocess.run([*command, *words], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"})
+        subprocess.run(
+            [*command, *words], check=True, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
+        )
     elif program != "pytest":
         done = engine(*words)
         assert (program, done.status) == ("engine", 0), done.err
