@@ -242,3 +242,12 @@ def test_missing_condition(problem):
 def test_bad_geometry(region, condition, message):
     with pytest.raises(ProblemError, match=message):
         solve(Problem(laplacian(w), AROUND, region=region, conditions=condition))
+
+
+def test_inexact_steps_are_not_taken_for_coarse_pieces():
+    f, heat = U(x, t), 1.05 + sp.cos(sp.pi * x) * sp.exp(-(sp.pi**2) * t / 20)
+    truth = -heat.diff(x) / heat / 10  # by Cole and Hopf's transformation
+    start = [Condition(f - truth, at={t: 0}), Condition(f, at=boundary(x))]
+    equation = f.diff(t) + f * f.diff(x) - f.diff(x, 2) / 20
+    solution = check(Problem(equation, {x: (0, 1), t: (0, 1)}, conditions=start), {f: truth}, 1e-10)
+    assert len(solution.outcome.networks[0].mesh) < 60

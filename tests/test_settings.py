@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import sympy as sp
 import torch
-from support import U, bvp, check, compiled, ivp, omega, oscillator, solve, t, u, w, x
+from support import U, bvp, check, compiled, grid, ivp, omega, oscillator, solve, t, u, values, w, x
 from sympy import cos, exp, pi, sin
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch import nn
@@ -241,6 +241,8 @@ HEAT = Problem(
     conditions=[Condition(field - cos(x), at={t: 0}), Condition(field, at=boundary(x))],
 )
 READINGS = Data({"t": TIMES[t], "u": np.exp(-2 * TIMES[t])}, sigma=0.01)
+SITES = grid(HEAT.domain, 400)
+SENSORS = Data({"x": SITES[x], "t": SITES[t], "u": values(cos(x) * exp(-2 * t), SITES)}, sigma=1e-3)
 # One of each route through the engine. All give exp(-2t), at x = 0 if there is an x.
 ROUTES = {
     "initial values": (DECAY, {}),
@@ -251,6 +253,7 @@ ROUTES = {
     "integral": (Problem(u - 1 + 2 * sp.Integral(U(k), (k, 0, t)), {t: (0, 1)}), {}),
     "fit": (ivp(u.diff(t) + k * u, 1, parameters={k: Unknown()}, data=READINGS), {}),
     "field": (HEAT, {}),
+    "hidden field": (HEAT.replace(conditions=(), data=SENSORS), {"tolerance": None}),
     "layers": (DECAY, SMALL),
     "first order": (DECAY, SMALL | {"stages": stages("adam", steps=5) + stages("lbfgs")}),
     "module": (DECAY, SMALL | {"network": own_module()}),
@@ -259,7 +262,7 @@ ROUTES = {
 
 def run_route(name, device):
     problem, options = ROUTES[name]
-    solution = solve(problem, tolerance=1e-4, device=device, **options)
+    solution = solve(problem, device=device, **{"tolerance": 1e-4} | options)
     solution.save("saved")
     query = (field, TIMES | {x: 0}) if x in problem.domain else (u, TIMES)
     for own in (solution, load("saved")):
@@ -292,3 +295,10 @@ def test_auto_keeps_small_problems_on_the_cpu(monkeypatch, name, device):
     volume = Problem(U(x, k, t).diff(t), dict.fromkeys((x, k, t), (0, 1)))
     model = compiled(ROUTES[name][0] if name in ROUTES else volume)
     assert chosen_device(model, Settings()).type == device
+
+
+def test_error_against_exact_weighs_the_region_evenly():
+    wrong = cos(x) * exp(-2 * t) + x**8 / 100
+    found, points = solve(HEAT.replace(exact={field: wrong})), grid(HEAT.domain, 250_000)
+    expected = np.linalg.norm(values(x**8 / 100, points)) / np.linalg.norm(values(wrong, points))
+    assert found.history["error/u"][-1] == pytest.approx(expected, rel=0.03)

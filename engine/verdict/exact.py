@@ -47,7 +47,8 @@ class ExactErrors:
     ) -> tuple[Batch, np.ndarray]:
         region, axes = self.model.region, cells.shape[1]
         count = min(max(round((points / len(cells)) ** (1 / axes)), 17), 101)
-        rule = Rule((count,) * axes, most=points)
+        # Scattered points have equal weights, so they must not crowd towards the edges.
+        rule = Rule((count,) * axes) if axes < 3 else Rule((count,) * axes, "random", points)
         found = fill(region, region.shape, cells, tuple(range(axes)), rule)
         sites = Sites(len(found.points), dict(zip(region.coordinates, found.points.T)))
         shares = found.weights * Mesh(cells).volumes[found.cells]
