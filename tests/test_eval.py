@@ -163,3 +163,9 @@ def solution():
 def test_any_text_gives_numbers_or_a_clear_error(solution, text):
     with contextlib.suppress(ProblemError):
         assert solution(parse(text, {"u": u, "t": t}, FUNCTIONS), {t: [0.5]}).shape == (1,)
+
+
+def test_line_across_a_hole(engine, run):
+    done = engine("eval", run("plate")["run"], "T", "--at", "x=-1:1:21", "--at", "y=0.1")
+    assert (done.status, len(done.out.splitlines())) == (0, 1 + 17)
+    assert "4 point(s) outside the region" in done.err

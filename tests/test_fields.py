@@ -130,3 +130,27 @@ def test_unfinished_fit_claims_no_error_bars():
     with pytest.raises(engine.NotConverged) as failure:
         solve(problem, max_seconds=1e-9)
     assert np.isnan(failure.value.solution.std(field, {x: 0.5, t: 0.5}))
+
+
+def test_wave_speed_from_sensors_that_see_many_periods():
+    speed, (places, times) = sp.Symbol("c"), np.meshgrid([0.2, 0.45, 0.7], np.linspace(0, 8, 200))
+    modes = np.sin(np.pi * places) * np.cos(np.pi * times)
+    modes += np.sin(2 * np.pi * places) * np.sin(2 * np.pi * times) / 3
+    table = {"x": places, "t": times, "u": np.random.default_rng(0).normal(modes, 0.02)}
+    problem = Problem(
+        field.diff(t, 2) - speed**2 * field.diff(x, 2),
+        {x: (0, 1), t: (0, 8)},
+        conditions=Condition(field, boundary(x)),
+        parameters={speed: Unknown(0.8, bounds=(0, None))},
+        data=Data(table),
+    )
+    found = solve(problem, max_seconds=60).parameters[speed]
+    assert abs(found.value - 1) < 3 * found.std < 0.01
+
+
+def test_pieces_are_not_split_to_chase_a_wrong_model():
+    table = readings({"u": sp.log((x + 0.2) ** 2 + y**2) + x**2 + y**2}, SQUARE, 600, 0.01)
+    problem = Problem(plane.diff(x, 2) + plane.diff(y, 2), SQUARE, data=Data(table, sigma=0.01))
+    solution = solve(problem, max_seconds=60)
+    assert not solution.fit[plane].consistent
+    assert len(solution.outcome.networks[0].mesh) == 1

@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 import sympy as sp
 import torch
@@ -136,12 +135,16 @@ def test_new_plugin_runs_passes_its_test_and_installs(engine, run, monkeypatch):
     assert engine("new", "my-kettle").status == 0
     assert run("my-kettle")["error"] < 1e-8
     subprocess.run([sys.executable, "-m", "pytest", "-q", "my-kettle"], check=True)
+    write("my-kettle/data/readings.csv", "t,T\n0,363\n100,319\n200,302\n")
+    source = Path("my-kettle/problem.py").read_text().replace("k: 0.01", "k: engine.Unknown()")
+    readings = 'data=engine.Data(HERE / "data/readings.csv"), domain='
+    write("my-kettle/problem.py", source.replace("domain=", readings))
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "--target", "site", "./my-kettle"], check=True)
     monkeypatch.syspath_prepend(Path("site").resolve())
     Path("my-kettle").rename("moved")
     assert "Newton's law of cooling" in engine("list").out
-    assert np.isclose(run("my-kettle", "--set", "k=0.02")["parameters"]["k"]["value"], 0.02)
+    assert run("my-kettle")["parameters"]["k"]["value"] == pytest.approx(0.01, rel=0.02)
 
 
 @pytest.mark.parametrize("name", ["1st", "a b", "oscillator", "taken", 'x"y'])

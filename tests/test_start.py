@@ -126,3 +126,26 @@ def test_recipe_goes_on_as_if_never_stopped(interrupted, optimizer):
 def test_wrong_start(start, message):
     with pytest.raises(ProblemError, match=message):
         solve(oscillator(), start=start())
+
+
+def test_tighter_tolerance_keeps_a_span_that_meets_it(interrupted):
+    problem = oscillator().with_values({"omega": 1000})
+    first = interrupted(problem, 40)
+    again = interrupted(problem, 2, start=first, tolerance=1e-9)
+    assert again.region.box[0, 1] >= first.region.box[0, 1] > 0.2
+    with pytest.raises(ProblemError, match="engine resume"):
+        again(u, {t: 1})
+    check(problem, {u: sp.cos(1000 * t)}, 1e-9, start=again)
+
+
+def test_looser_tolerance_keeps_the_better_solution():
+    problem = bvp(w.diff(x, 2) - 1e4 * w, [w - 1], [w])
+    with pytest.raises(NotConverged) as caught:
+        solve(problem, tolerance=1e-17)
+    again = solve(problem, tolerance=1e-4, start=caught.value.solution)
+    assert again.error_estimate == caught.value.solution.error_estimate < 1e-12
+
+
+@pytest.mark.filterwarnings("error")
+def test_unfinished_fit_has_a_summary(interrupted):
+    assert "k = " in interrupted(heat(300), 3).summary()

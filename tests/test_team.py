@@ -57,7 +57,7 @@ def test_two_processes_agree_with_one(run, target):
 @pytest.mark.parametrize("rank", [0, 1])
 def test_killed_rank_leaves_a_run_to_resume(engine, rank):
     with torchrun("run", "burgers", "--tolerance", 1e-8, "--out", "run") as job:
-        wait_for(lambda: sum(f.stat().st_size for f in Path().glob("run/logs/*")) > 10_000, job)
+        wait_for(lambda: sum(f.stat().st_size for f in Path().glob("run/logs/*")) > 1000, job)
         workers = Path(f"/proc/{job.pid}/task/{job.pid}/children").read_text().split()
         os.kill(sorted(map(int, workers))[rank], signal.SIGKILL)
         job.communicate(timeout=60)

@@ -1,5 +1,6 @@
 """`engine eval`: from typed expressions and points to a table."""
 
+import warnings
 from collections.abc import Sequence
 from math import prod
 from pathlib import Path
@@ -10,6 +11,7 @@ import sympy as sp
 from engine.cli.parsing import number, parse
 from engine.compiler.traits import free_axes
 from engine.errors import ProblemError, choices
+from engine.geometry.region import Region
 from engine.results.query import MAX_POINTS, check_count
 from engine.results.solution import Solution
 from engine.results.table import tabulated
@@ -55,7 +57,21 @@ def evaluated(
     check_count(prod(sizes))
     picks = np.indices(sizes).reshape(len(sizes), prod(sizes))
     points = {name: v[pick] for table, pick in zip(tables, picks) for name, v in table.items()}
+    if solution.region.levels and len(points) == len(scope.coordinates):
+        points = _in_region(points, solution)
     return tabulated(solution, bodies, points)
+
+
+def _in_region(points: dict[str, np.ndarray], solution: Solution) -> dict[str, np.ndarray]:
+    """A line or grid may cross a hole. Points beyond the box, or none inside, stay an error."""
+    region = solution.region
+    table = np.column_stack([points[c.name] for c in region.coordinates])
+    inside = region.contains(table, 1e-9)
+    holes = ~inside & Region(region.coordinates, region.box).contains(table, 1e-9)
+    if not (holes.any() and inside.any()):
+        return points
+    warnings.warn(f"{holes.sum():,} point(s) outside the region are left out.", stacklevel=1)
+    return {name: values[~holes] for name, values in points.items()}
 
 
 def _assignment(text: str, solution: Solution) -> tuple[str, np.ndarray]:

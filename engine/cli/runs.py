@@ -26,6 +26,8 @@ from engine.settings import Settings
 from engine.statement.typeset import Line, typeset
 from engine.training.team import Team
 
+DERIVED = ("solution.csv", "solution.png", "report.html")
+
 
 class Ended(NamedTuple):
     solution: Solution
@@ -115,6 +117,8 @@ class _Run:
     def solve(self, start: Solution | Path | None, begun: float, team: Team) -> Ended:
         logs = self.settings.log_dir or self.folder / LOGS
         settings = self.settings.replace(start=start, log_dir=logs)
+        for name in DERIVED:  # or a kill would leave them beside a solution that they are not of
+            (self.folder / name).unlink(missing_ok=True)
         try:
             solution = Session(self.model, settings, self.registry, self.keep, begun, team).run()
         except KeyboardInterrupt as interrupt:

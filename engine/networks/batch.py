@@ -189,7 +189,8 @@ def _positions(tap: Tap, sites: Sites, plan: Plan) -> np.ndarray:
             point = ", ".join(f"{value:g}" for value in points[beyond.max(axis=1).argmax()])
             raise ProblemError(
                 f"{leader.name}({', '.join(map(str, tap.where))}) reaches {leader.name}({point}), "
-                "outside the domain. Delays are not supported, nor is any other look beyond it."
+                "outside the domain. Delays are not supported, nor is any other look beyond it; "
+                "an integral's limits must follow the region."
             )
         points = points.clip(low, high)
     return points

@@ -37,7 +37,12 @@ def check_count(points: int) -> None:
         raise ProblemError(f"{points:,} points are above the limit of {MAX_POINTS:,} at a time.")
 
 
-def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]) -> np.ndarray:
+def points_of(
+    points: Mapping[Any, Any],
+    region: Region,
+    needed: tuple[int, ...],
+    mend: str = "A solution is never extrapolated.",
+) -> np.ndarray:
     """[..., axis], checked against the region. Coordinates that are not needed may be absent."""
     names = [c.name for c in region.coordinates]
     if not hasattr(points, "items"):
@@ -55,8 +60,7 @@ def points_of(points: Mapping[Any, Any], region: Region, needed: tuple[int, ...]
     outside = ~(Region(region.coordinates, region.box) if partial else region).contains(flat, 1e-9)
     if outside.any():
         raise ProblemError(
-            f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. "
-            "A solution is never extrapolated; solve on a larger domain."
+            f"{region.describe(flat[outside.argmax()])} is outside the domain, {region}. {mend}"
         )
     return table.clip(*region.box.T)
 

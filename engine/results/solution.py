@@ -119,10 +119,8 @@ class Solution:
                 found[name] = Parameter(scope.values[body])  # type: ignore[arg-type]
             elif not body.has(*scope.coordinates):
                 value, std = self.evaluate(body).item(), self.evaluate(body, kind="std").item()
-                at_bound = any(
-                    np.isclose(value, end, rtol=1e-12, atol=1e-12 * min(std, 1e30))
-                    for end in bounds.get(body, ())
-                )
+                near = 1e-12 * (abs(value) + np.nan_to_num(std, posinf=0))
+                at_bound = any(abs(value - end) <= near for end in bounds.get(body, ()))
                 found[name] = Parameter(value, std, body.has(*bounds), at_bound)
         return ByName(found)
 
@@ -234,7 +232,8 @@ class Solution:
         lowered = {Lowering(own, self.scope.coordinates)(stated) for own in chosen}
         if len(lowered) > 1:
             raise ProblemError(
-                f"{stated} differs by experiment; pass experiment=, one of {', '.join(names)}."
+                f"{stated} differs by experiment; choose one of {', '.join(names)}, with "
+                "experiment= or --experiment."
             )
         return lowered.pop()
 
@@ -257,9 +256,12 @@ class Solution:
                 self._queries.clear()
             self._queries[lowered] = Query(lowered, self.scope, self.outcome)
         query = self._queries[lowered]
-        return getattr(query, kind)(
-            points_of({} if points is None else points, self.region, query.axes)
-        )
+        points = {} if points is None else points
+        if (self.region.box != self.scope.region.box).any():
+            points_of(points, self.scope.region, query.axes)
+            mend = "The solve ended there; go on with `engine resume`, or start=."
+            return getattr(query, kind)(points_of(points, self.region, query.axes, mend))
+        return getattr(query, kind)(points_of(points, self.region, query.axes))
 
     def _each(
         self, kind: str, expression: Any, points: Points | None, experiment: str | None

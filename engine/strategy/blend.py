@@ -141,7 +141,10 @@ class Blend:
         reach = BROAD / 2 if leader.role == "inferred" or len(self.mesh) > 1 else BROAD
         read = {probe.field for term in self.job.model.of_kind("data") for probe in term.probes}
         hidden = np.array([bool(read & set(fields)) and index not in read for index in fields])
-        return Prior(sizes, np.full(len(leader.axes), reach), 1.0, hidden)
+        # A prior must allow what the readings plainly show.
+        on_one = self.job.axes > 1 and len(self.resolution.layout(group, self.mesh)[0]) == 1
+        shown = on_one * self.noise.degrees(self.job.axes)[list(leader.axes)] / 4
+        return Prior(sizes, np.maximum(reach, shown), 1.0, hidden, np.maximum(BROAD, shown))
 
     def restraint(self, point: Point) -> Tensor:
         return RESTRAINT * self.strength / self.units(point)

@@ -31,6 +31,8 @@ def run(job: Job, settings: Settings, find: Find) -> Outcome:
     check_first_size(job, Resolution.suited(job.model, job.tolerance), begin and begin.axis)
     if job.earlier and job.earlier.same and not settings.explicit:
         job.progress.best = complete(job)
+        if (best := job.progress.best) and best.error <= job.tolerance and _is_whole(best):
+            return replace(best, reason=None, message="", tolerance=None, memo={})
     try:
         if settings.explicit:
             return follow(job, settings, forward, find)
@@ -55,6 +57,13 @@ def run(job: Job, settings: Settings, find: Find) -> Outcome:
         return stopped(
             job, "unfinished", f"Interrupted while {job.loop.status}. {interrupt}".strip()
         )
+
+
+def _is_whole(outcome: Outcome) -> bool:
+    """Whether it fell short only of a tighter tolerance, and has its error bars."""
+    return outcome.reason in (None, "time", "unfinished", "sensitive") and (
+        bool(outcome.deviations) or not outcome.fitted
+    )
 
 
 def stopped(job: Job, reason: Reason | Literal["unfinished"], message: str) -> Outcome:

@@ -39,7 +39,7 @@ FIRMNESS_WITH_PRIOR = 30.0
 BEARABLE = 3.0
 # Numerical error may be this share of the statistical error.
 SHARE = 0.1
-# One piece gets at most this many weights, and this degree.
+# One piece gets at most this many weights, and this degree unless a series needs more.
 WIDEST, HIGHEST = 2600, 40
 # A higher degree must cut the equations' residual by this factor, or pieces are split instead.
 WORTHWHILE = 2.0
@@ -48,7 +48,9 @@ WORTHWHILE = 2.0
 def fit_fields(job: Job, relax: bool) -> Outcome:
     """With `relax`, each function's tolerance rises to a share of its statistical error."""
     resolution = Resolution(job.model, {2: 12, 3: 7}.get(job.axes, 4))
-    blend = Blend(job, resolution, resolution.mesh(), Noise.first(job.model)).thinned()
+    noise, mesh = Noise.first(job.model), resolution.mesh()
+    first = _following(job, resolution, noise) if len(mesh) == 1 else resolution
+    blend = Blend(job, first, mesh, noise).thinned()
     point = _resumed(blend) or _begun(blend)
     fitted, residual, blamed = 0.0, np.inf, False
     while True:
@@ -60,7 +62,8 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         if not blamed and _is_rejected(blend, point, fitted):
             # The model is to blame only if the richest single piece cannot follow the readings.
             wider = _raised(blend, np.ones(job.axes, bool))
-            blend.resolution, blamed = wider or resolution, wider is None
+            wider = wider and replace(wider, inferred=max(wider.inferred, wider.degree))
+            blend.resolution, blamed = wider or first, wider is None
             point = blend.at(point.networks)
             continue
         errors = local_errors(job, point, blend.mesh, blend.resolution, blend.scales.typical)
@@ -68,7 +71,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
         borne = blend.firmness > LEAST_FIRMNESS and strain(point) < BEARABLE + 0.05 * point.loss
         if borne or errors.max() < job.tolerance / 10:
             whole = blend.copy(job=job)
-            outcome, fitted = _judged(whole, point.networks, relax)
+            outcome, fitted = _judged(whole, point.networks, relax, blamed)
             if outcome is not None:
                 return outcome
             # Splitting slackens the equations, so pieces that bear their strain are firmed first.
@@ -76,11 +79,27 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
                 blend.firmness *= 5
                 continue
         gaining = residual * WORTHWHILE < before or blend.firmness > LEAST_FIRMNESS
-        if gaining and (wider := _raised(blend, errors.max(axis=0) > 0.03 * errors.max())):
+        wanted = errors.max(axis=0) > 0.03 * errors.max()
+        wider = _raised(blend, wanted) if gaining else None
+        if (
+            wider is None and borne and not wanted.all()
+        ):  # the last weights may blame the wrong axis
+            wider = _raised(blend, ~wanted)
+        if wider:
             blend.resolution = wider
         else:
             _split(blend, errors, resolution)
         point = blend.at(point.networks)
+
+
+def _following(job: Job, usual: Resolution, noise: Noise) -> Resolution:
+    """A piece that cannot follow a sensor's series would lead the constants astray."""
+    needed = noise.degrees(job.axes)
+    while _width(job, found := usual.with_degrees(np.maximum(usual.degree, needed))) > WIDEST:
+        if needed.max() <= usual.degree:
+            return usual
+        needed = 9 * needed // 10
+    return replace(found, inferred=max(usual.inferred, found.degree))
 
 
 def _is_rejected(blend: Blend, point: Point, fitted: float) -> bool:
@@ -94,14 +113,20 @@ def _is_rejected(blend: Blend, point: Point, fitted: float) -> bool:
 def _raised(blend: Blend, axes: np.ndarray) -> Resolution | None:
     """A higher degree on these axes, if there is one piece and it can take that."""
     job, wider = blend.job, blend.resolution.raised(axes)
-    width = len(wider.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
-    return wider if len(blend.mesh) == 1 and width <= WIDEST and wider.degree <= HIGHEST else None
+    highest = np.maximum(HIGHEST, 3 * blend.noise.degrees(job.axes))
+    fits = _width(job, wider) <= WIDEST and (wider.degrees <= highest).all()
+    return wider if len(blend.mesh) == 1 and fits else None
+
+
+def _width(job: Job, resolution: Resolution) -> int:
+    return len(resolution.features(range(job.axes))) * len(job.scope.having("solved", "flux"))
 
 
 def _split(blend: Blend, errors: np.ndarray, usual: Resolution) -> None:
     job = blend.job
     if len(blend.mesh) == 1 and job.axes < 4:
-        blend.resolution, errors = usual, np.ones_like(errors)
+        blend.resolution = replace(usual, inferred=blend.resolution.inferred)
+        errors = np.ones_like(errors)
         blend.priors |= {g: None for g in blend.priors if job.scope.leader(g).role != "inferred"}
     # Small pieces bend to single readings unless they are firm.
     blend.firmness, marked = max(blend.firmness, FIRMNESS_WITH_PRIOR), errors.max() / 5
@@ -218,7 +243,9 @@ def _firmed(blend: Blend, point: Point, fitted: float, blamed: bool) -> tuple[Po
     return blend.weighed(point), residual
 
 
-def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | None, float]:
+def _judged(
+    blend: Blend, networks: Networks, relax: bool, blamed: bool
+) -> tuple[Outcome | None, float]:
     """The outcome if the verdict passes, and the degrees of freedom that the fit spends."""
     job, point = blend.job, blend.at(networks)
     damping, free = blend.anchored(point)
@@ -233,8 +260,10 @@ def _judged(blend: Blend, networks: Networks, relax: bool) -> tuple[Outcome | No
     allowed = {name: max(job.tolerance, relax * SHARE * noise[name]) for name in errors}
     # A fixed prior leaves richer pieces new ways to follow the noise. While that stays within the
     # error bars, the pieces count as part of the prior, and only the equations' error is judged.
+    # The same goes for following the misfits of a model that the readings reject.
     truncated = _is_open(blend) and len(blend.mesh) > 1
-    if truncated and all(errors[name][0] <= SAFETY * noise[name] for name in errors):
+    within = all(errors[name][0] <= SAFETY * noise[name] for name in errors)
+    if (truncated and within) or (blamed and blend.priors):
         errors, left = _errors(blend, point.networks, entangled, appeased=True)
     loosest_allowed = float(max(allowed.values()))
     worst = max(left, *(error for error, _ in errors.values()))

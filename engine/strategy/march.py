@@ -81,8 +81,12 @@ def march(job: Job, start: Origin) -> Outcome:
     # A loose pass comes before a dear one, so that there is an answer if time runs out.
     aim = job.tolerance if job.axes == 1 or job.tolerance >= DEAR else 1e-3
     accuracy, windows = max(aim / (20 if job.axes == 1 else 10), FINEST), list[Window]()
-    if "shadow" in job.memo and (loosening := job.tolerance / job.memo["tolerance"]) >= 1:
-        aim, accuracy, windows = job.memo["aim"], loosening * job.memo["accuracy"], [_recalled(job)]
+    if "shadow" in job.memo:
+        # What is done is kept, unless it is already too far off for a tighter tolerance.
+        ratio, done = job.tolerance / job.memo["tolerance"], [_recalled(job)]
+        if ratio >= 1 or _so_far(job, done).error < job.tolerance:
+            aim, accuracy = job.memo["aim"], max(ratio * job.memo["accuracy"], FINEST)
+            windows = done
     while True:
         resolution = Resolution.suited(job.model, aim, "radau")
         so_far = partial(_so_far, job, windows, aim=aim, accuracy=accuracy)

@@ -17,6 +17,7 @@ CAUCHY = 2.385
 MEDIAN_SIZE = 0.6745
 # A first look at a series fits this degree to runs of readings.
 DEGREE = 4
+MOST_SENSORS = 32
 
 
 class Glance(NamedTuple):
@@ -25,32 +26,44 @@ class Glance(NamedTuple):
     spread: float
     noise: float
     runs: int  # how many low-degree polynomials it takes to follow it
+    axis: int  # along which it runs
 
 
 def glance(readings: Readings) -> Glance:
-    """On a line, the number of runs is chosen by the Bayesian information criterion."""
-    values = readings.values
+    """Of a series, or of a few sensors' series in one table. Scattered readings show little."""
+    values, points = readings.values, readings.points
     spread = float(values.std() or abs(values[0]) or 1.0)
-    varying = [x for x in readings.points.T if np.ptp(x)]
-    if len(varying) != 1 or len(values) < 2 * (DEGREE + 1):
-        return Glance(spread, 0.01 * spread, 1)
-    order = np.argsort(varying[0])[:: len(values) // 20_000 + 1]
+    axis = int(np.argmax([len(np.unique(column[:10_000])) for column in points.T]))
+    others = np.delete(points, axis, axis=1)
+    sensors = np.unique(others[:: len(others) // 10_000 + 1], axis=0) if others.size else [()]
+    masks = [(others == sensor).all(axis=1) for sensor in sensors[: MOST_SENSORS + 1]]
+    long = all(mask.sum() >= 2 * (DEGREE + 1) and np.ptp(points[mask, axis]) for mask in masks)
+    if len(masks) > MOST_SENSORS or not long:
+        return Glance(spread, 0.01 * spread, 1, axis)
+    found = [_followed(points[m, axis], values[m], spread, readings.robust) for m in masks]
+    noise = float(np.sqrt(np.mean([own**2 for own, _ in found])))
+    return Glance(spread, max(noise, 1e-4 * spread), max(runs for _, runs in found), axis)
+
+
+def _followed(
+    sites: np.ndarray, values: np.ndarray, spread: float, robust: bool
+) -> tuple[float, int]:
+    """The noise, and the number of runs that the Bayesian information criterion chooses."""
+    order = np.argsort(sites)[:: len(values) // 20_000 + 1]
     best, runs = (np.inf, 0.0, 1), 1
     while runs * (DEGREE + 1) * 1.9 <= len(order):
-        x, y = (
-            a[order[: len(order) // runs * runs]].reshape(runs, -1) for a in (varying[0], values)
-        )
+        x, y = (a[order[: len(order) // runs * runs]].reshape(runs, -1) for a in (sites, values))
         x = (x - x.mean(axis=1, keepdims=True)) / (np.ptp(x, axis=1, keepdims=True) + 1e-300)
         basis = np.linalg.qr(x[..., None] ** np.arange(DEGREE + 1)).Q
         left = y - (basis @ (y[:, None] @ basis).mT)[..., 0]
-        square = (np.median(abs(left)) / MEDIAN_SIZE) ** 2 if readings.robust else np.mean(left**2)
+        square = (np.median(abs(left)) / MEDIAN_SIZE) ** 2 if robust else np.mean(left**2)
         used = runs * (DEGREE + 1) / y.size
         noise = np.sqrt(square / (1 - used))
         best = min(
             best, (2 * np.log(noise + 1e-3 * spread) + used * np.log(y.size) / 2, noise, runs)
         )
         runs += 1 + runs // 3
-    return Glance(spread, max(float(best[1]), 1e-4 * spread), best[2])
+    return float(best[1]), best[2]
 
 
 def data_parts(point: Point) -> list[tuple[Part, Readings, np.ndarray]]:
@@ -72,6 +85,13 @@ class Noise:
     @classmethod
     def first(cls, model: Model) -> "Noise":
         return cls({term.name: glance(term.readings) for term in model.terms if term.readings})
+
+    def degrees(self, axes: int) -> np.ndarray:
+        """About what one polynomial needs along each axis, to follow the series that run there."""
+        found = np.zeros(axes, int)
+        for own in self.glances.values():
+            found[own.axis] = max(found[own.axis], (DEGREE + 1) * own.runs)
+        return found
 
     def sigma(self, name: str, readings: Readings) -> np.ndarray:
         level = self.levels.get(name, self.glances[name].noise)

@@ -43,6 +43,7 @@ class Prior(NamedTuple):
     shape: float
     #: By output: those that only the equations reveal keep a broad prior, whatever the others get.
     hidden: np.ndarray
+    broad: np.ndarray  # that prior's reaches
 
     def precision(self, model: Model, group: int, network: Pieces) -> np.ndarray:
         """1 / deviation of each weight; 0 for the mean level, and for what no term can see."""
@@ -51,7 +52,7 @@ class Prior(NamedTuple):
     def _precision(self, indices: np.ndarray, visible: np.ndarray) -> np.ndarray:
         degrees = np.linalg.norm(indices / self.reaches, axis=1)
         falling = np.exp(self.reaches.max() ** -self.shape - degrees**self.shape) + LEAST
-        broad = np.exp(-np.linalg.norm(indices, axis=1) / BROAD)
+        broad = np.exp(-np.linalg.norm(indices / self.broad, axis=1))
         return (
             visible / (self.sizes[:, None] * np.where(self.hidden[:, None], broad, falling))
         ).ravel()
@@ -62,7 +63,7 @@ class Prior(NamedTuple):
 
     def with_logs(self, logs: np.ndarray) -> "Prior":
         sizes, reaches, (shape,) = np.split(np.exp(logs), [len(self.sizes), -1])
-        return Prior(sizes, reaches, float(shape), self.hidden)
+        return self._replace(sizes=sizes, reaches=reaches, shape=float(shape))
 
 
 def _visible(model: Model, group: int, network: Pieces) -> np.ndarray:

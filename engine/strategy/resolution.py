@@ -60,16 +60,21 @@ class Resolution:
         return len(self.model.scope.coordinates)
 
     @property
+    def degrees(self) -> np.ndarray:
+        return np.array(self.features(range(self.axes)).degrees)
+
+    @property
     def tail(self) -> int:
         """The degree from which a piece's weights count as its error."""
         return self.degree - (2 if self.axes == 1 else 1)
 
     @cached_property
     def richer(self) -> "Resolution":
-        more = {1: max(4, self.degree // 4), 2: max(3, self.degree // 4)}.get(
-            self.axes, 1 + (self.axes < 6)
-        )
-        return replace(self, degree=self.degree + more)
+        if self.axes == 1:
+            return replace(self, degree=self.degree + max(4, self.degree // 4))
+        degrees = self.degrees
+        more = np.maximum(3, degrees // 4) if self.axes == 2 else 1 + (self.axes < 6)
+        return self.with_degrees(degrees + more)
 
     @cached_property
     def rule(self) -> Rule:
@@ -89,19 +94,18 @@ class Resolution:
 
     def raised(self, wanted: np.ndarray) -> "Resolution":
         """With a higher degree on the axes that want it."""
-        degrees = np.array(self.features(range(self.axes)).degrees)
-        return self._with_degrees(degrees + wanted * np.maximum(2, degrees // 3))
+        return self.with_degrees(self.degrees + wanted * np.maximum(2, self.degrees // 3))
 
     def holding(self, networks: Networks) -> "Resolution":
         """With degrees no lower than those of these networks' pieces."""
-        scope, degrees = self.model.scope, np.array(self.features(range(self.axes)).degrees)
+        scope, degrees = self.model.scope, self.degrees
         for group, network in enumerate(networks):
             if isinstance(network, Pieces) and (leader := scope.leader(group)).role == "solved":
                 own = list(leader.axes)
                 degrees[own] = np.maximum(degrees[own], network.features.degrees)
-        return self._with_degrees(degrees)
+        return self.with_degrees(degrees)
 
-    def _with_degrees(self, degrees: np.ndarray) -> "Resolution":
+    def with_degrees(self, degrees: np.ndarray) -> "Resolution":
         top = int(degrees.max())
         return replace(self, degree=top, lags=tuple((top - degrees).tolist()))
 
