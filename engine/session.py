@@ -44,7 +44,7 @@ class Session:
     ) -> None:
         """`keep` is given the solution so far every few seconds, and the last one."""
         self.model, self.settings, self.registry, self.keep = model, settings, registry, keep
-        self.fingerprint, self.errors = fingerprint(model), ExactErrors(model)
+        self.fingerprint, self.errors = fingerprint(model, settings.weighting), ExactErrors(model)
         self.deadline, self.due, self.begun = begun + settings.max_seconds, begun + INTERVAL, begun
         self.history, self.earlier, self.team = History(), None, team
         self.signalled = self.warned = False
@@ -64,6 +64,8 @@ class Session:
             board = settings.log_dir and Board(settings.log_dir, self.history.steps)
             observers += [stack.enter_context(board)] if board else []
             loop = Loop(self.deadline, observers, self.errors, self._pulse)
+            series = self.history.series
+            loop.losses |= {tag: series[tag][-1] for tag in series if tag.startswith("loss/")}
             with numerics(model, settings) as like:
                 self.job = Job(
                     model,

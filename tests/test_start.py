@@ -1,5 +1,7 @@
 """A solve that starts from an earlier solution, or from its own checkpoint."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import sympy as sp
@@ -10,6 +12,7 @@ from test_storage import CASES
 from engine import Data, NotConverged, Problem, ProblemError, Unknown, load
 from engine.results.archive import Packer, opened
 from engine.results.storage import fingerprint, model_content, model_from
+from engine.settings import Weighting
 from engine.training.loop import Loop
 
 k = sp.Symbol("k")
@@ -49,7 +52,10 @@ def test_a_stored_problem_is_the_same_problem(name, tmp_path):
     Packer().save(tmp_path / "problem", "problem", model_content(model))
     with opened(tmp_path / "problem", "problem", model.scope.functions) as content:
         again = model_from(content, model.scope.functions)
-    assert fingerprint(again) == fingerprint(model) == fingerprint(compiled(CASES[name][0]))
+    assert (
+        len({fingerprint(own, Weighting()) for own in (again, model, compiled(CASES[name][0]))})
+        == 1
+    )
 
 
 def test_changed_parameter_stays_on_the_branch():
@@ -141,9 +147,29 @@ def test_tighter_tolerance_keeps_a_span_that_meets_it(interrupted):
 def test_looser_tolerance_keeps_the_better_solution():
     problem = bvp(w.diff(x, 2) - 1e4 * w, [w - 1], [w])
     with pytest.raises(NotConverged) as caught:
-        solve(problem, tolerance=1e-17)
+        solve(problem, tolerance=1e-17, start=solve(problem, tolerance=1e-4))
     again = solve(problem, tolerance=1e-4, start=caught.value.solution)
     assert again.error_estimate == caught.value.solution.error_estimate < 1e-12
+    assert np.isfinite(again.history["loss/total"]).all()
+
+
+def test_going_on_does_not_skip_the_test_of_uniqueness():
+    problem = bvp(w.diff(x, 2) + (40 * sp.pi) ** 2 * w, [w], [w])
+    with pytest.raises(NotConverged) as caught:
+        solve(problem)
+    start = caught.value.solution
+    start.outcome = replace(start.outcome, reason="time", error=1e-12)
+    with pytest.raises(NotConverged, match="not unique"):
+        solve(problem, start=start)
+
+
+def test_changed_weight_is_a_changed_problem():
+    data = Data({"t": TIMES, "u": np.exp(-2 * TIMES)}, sigma=0.01)
+    problem, weighting = ivp(u.diff(t) + u, 1, data=data), {"weights": {"equation": 10}}
+    warm = solve(problem, weighting=weighting, start=solve(problem))
+    assert warm(u, {t: 1}) == pytest.approx(
+        solve(problem, weighting=weighting)(u, {t: 1}), rel=1e-5
+    )
 
 
 @pytest.mark.filterwarnings("error")

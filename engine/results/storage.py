@@ -16,6 +16,7 @@ from engine.geometry.places import Place
 from engine.geometry.region import Region
 from engine.networks.outcome import Fit, Outcome, Series
 from engine.results.archive import Packer
+from engine.settings import Weighting
 
 Exact = Mapping[str, tuple[sp.Expr, sp.Expr]]
 Content = dict[str, Any]
@@ -31,9 +32,9 @@ class Record(NamedTuple):
     problem: str  # the `fingerprint` of what was solved
 
 
-def fingerprint(model: Model) -> str:
-    """Equal for equal problems, readings included."""
-    return Packer().digest(model_content(model))
+def fingerprint(model: Model, weighting: Weighting) -> str:
+    """Equal for equal problems, with the readings and the weights that a fit depends on."""
+    return Packer().digest([model_content(model), weighting.model_dump()])
 
 
 def solution_content(scope: Scope, outcome: Outcome, record: Record, exact: Exact) -> Content:

@@ -31,7 +31,7 @@ def run(job: Job, settings: Settings, find: Find) -> Outcome:
     check_first_size(job, Resolution.suited(job.model, job.tolerance), begin and begin.axis)
     if job.earlier and job.earlier.same and not settings.explicit:
         job.progress.best = complete(job)
-        if (best := job.progress.best) and best.error <= job.tolerance and _is_whole(best):
+        if (best := job.progress.best) and best.error <= job.tolerance and _stands(job, best):
             return replace(best, reason=None, message="", tolerance=None, memo={})
     try:
         if settings.explicit:
@@ -59,11 +59,14 @@ def run(job: Job, settings: Settings, find: Find) -> Outcome:
         )
 
 
-def _is_whole(outcome: Outcome) -> bool:
-    """Whether it fell short only of a tighter tolerance, and has its error bars."""
-    return outcome.reason in (None, "time", "unfinished", "sensitive") and (
-        bool(outcome.deviations) or not outcome.fitted
-    )
+def _once_converged(job: Job) -> bool:
+    """Whether this problem has passed every check, such as uniqueness, at a looser tolerance."""
+    finished = job.earlier and job.earlier.same and job.earlier.outcome.reason is None
+    return bool(finished or job.memo.get("once converged"))
+
+
+def _stands(job: Job, outcome: Outcome) -> bool:
+    return _once_converged(job) and (bool(outcome.deviations) or not outcome.fitted)
 
 
 def stopped(job: Job, reason: Reason | Literal["unfinished"], message: str) -> Outcome:
@@ -77,6 +80,8 @@ def stopped(job: Job, reason: Reason | Literal["unfinished"], message: str) -> O
         latest = job.aside().offer(_placeholder(job))
     shown = progress.best or latest
     memo = latest.memo if shown is latest else {"networks": latest.networks, **latest.memo}
+    doubted = reason not in ("time", "unfinished", "sensitive")
+    memo = memo | {"once converged": _once_converged(job) and not doubted}
     return replace(shown, reason=reason, message=message, memo=memo, tolerance=None)
 
 

@@ -80,12 +80,9 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
                 continue
         gaining = residual * WORTHWHILE < before or blend.firmness > LEAST_FIRMNESS
         wanted = errors.max(axis=0) > 0.03 * errors.max()
-        wider = _raised(blend, wanted) if gaining else None
-        if (
-            wider is None and borne and not wanted.all()
-        ):  # the last weights may blame the wrong axis
-            wider = _raised(blend, ~wanted)
-        if wider:
+        # Before a piece that holds the equations is split, any one axis may take what room is left.
+        options = [wanted] * bool(gaining) + [*np.eye(job.axes, dtype=bool)] * bool(borne)
+        if wider := next(filter(None, (_raised(blend, axes) for axes in options)), None):
             blend.resolution = wider
         else:
             _split(blend, errors, resolution)

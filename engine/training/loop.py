@@ -30,7 +30,8 @@ class Loop:
         self.deadline, self.observers, self.errors, self.pulse = deadline, observers, errors, pulse
         #: What the strategy is doing, in a few words.
         self.status = "training"
-        self._losses = {"loss/total": float("nan")}
+        #: Those of the last step.
+        self.losses = {"loss/total": float("nan")}
 
     def unobserved(self) -> "Loop":
         return Loop(self.deadline, [], lambda _: {}, self.pulse)
@@ -48,13 +49,13 @@ class Loop:
 
     def record(self, point: Point) -> None:
         losses = point.term_losses()
-        self._losses = {"loss/total": sum(mean * weight for mean, weight in losses.values())}
-        self._losses |= {f"loss/{name}": mean for name, (mean, _) in losses.items()}
+        self.losses = {"loss/total": sum(mean * weight for mean, weight in losses.values())}
+        self.losses |= {f"loss/{name}": mean for name, (mean, _) in losses.items()}
         self.conclude(point.networks, point.objective.model.scope, self.errors(point))
 
     def conclude(self, networks: Networks, scope: Scope, errors: dict[str, float]) -> None:
         """Show the last losses beside these networks' constants and errors."""
-        figures = self._losses | {f"error/{name}": error for name, error in errors.items()}
+        figures = self.losses | {f"error/{name}": error for name, error in errors.items()}
         for index in scope.having("constant"):
             group, output = scope.slots[index]
             value = float(networks[group].weights[0, output, 0])
