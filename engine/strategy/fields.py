@@ -51,7 +51,7 @@ def fit_fields(job: Job, relax: bool) -> Outcome:
     noise, mesh = Noise.first(job.model), resolution.mesh()
     first = _following(job, resolution, noise) if len(mesh) == 1 else resolution
     blend = Blend(job, first, mesh, noise).thinned()
-    point = _resumed(blend) or _begun(blend)
+    point = _resumed(blend, resolution) or _begun(blend)
     fitted, residual, blamed = 0.0, np.inf, False
     while True:
         job.loop.status = (
@@ -130,13 +130,14 @@ def _split(blend: Blend, errors: np.ndarray, usual: Resolution) -> None:
     blend.mesh, blend.resolution = refined(job, blend.mesh, blend.resolution, errors, marked)
 
 
-def _resumed(blend: Blend) -> Point | None:
+def _resumed(blend: Blend, usual: Resolution) -> Point | None:
     """From an earlier solution: on its pieces, and as firm as it was, if it is of this problem."""
     job = blend.job
     if job.earlier is None or (job.earlier.same and "firmness" not in job.memo):
         return None
-    if job.earlier.same:
-        blend.resolution = blend.resolution.holding(latest_networks(job))
+    latest = latest_networks(job)
+    resolution = usual if len(usual.mesh_of(latest)) > 1 else blend.resolution
+    blend.resolution = resolution.holding(latest) if job.earlier.same else resolution
     networks = adopted(job, blend.resolution)
     assert networks is not None
     if blend.copy(mesh=blend.resolution.mesh_of(networks)).at(networks).fault():
