@@ -64,7 +64,7 @@ def test_killed_before_any_checkpoint(engine):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_signal_keeps_the_best_so_far(engine, number):
-    with started("run", *LONG) as process:
+    with started("run", "oscillator", "--set", "nu=1e6", "--out", "run") as process:
         wait_for(SOLUTION.exists, process)
         assert "Another process" in engine("resume", "run").err
         process.send_signal(number)
