@@ -1,6 +1,7 @@
 """The optimizers that a recipe can name, and how any of torch's becomes one."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from copy import deepcopy
 from functools import partial
 from typing import NamedTuple
@@ -56,7 +57,9 @@ def _torch_points(
         if (fresh := refresh(point)) is not point or weights.grad is None:
             point = fresh
             point = moved()
-        optimizer.step(closure)
+        # In its first step, torch 2.11 would put its counter on the default device.
+        with nullcontext() if memory else torch.device("cpu"):
+            optimizer.step(closure)
         point = moved()
         memory.update(deepcopy(optimizer.state[weights]))
         yield point
