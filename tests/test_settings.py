@@ -1,5 +1,6 @@
 """Explicit networks, optimizers and weights, and what a solve may and may not touch."""
 
+import gc
 import subprocess
 import sys
 from copy import deepcopy
@@ -302,3 +303,19 @@ def test_error_against_exact_weighs_the_region_evenly():
     found, points = solve(HEAT.replace(exact={field: wrong})), grid(HEAT.domain, 250_000)
     expected = np.linalg.norm(values(x**8 / 100, points)) / np.linalg.norm(values(wrong, points))
     assert found.history["error/u"][-1] == pytest.approx(expected, rel=0.03)
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_steps_leave_no_tensors_for_the_garbage_collector(name):
+    """The command collects seldom, so tensors in reference cycles would pile up."""
+    problem, options = ROUTES[name]
+    solve(problem, **{"tolerance": 1e-4} | options)  # first imports leave cycles of their own
+    gc.collect()
+    gc.disable()
+    try:
+        solve(problem, **{"tolerance": 1e-4} | options)
+        gc.set_debug(gc.DEBUG_SAVEALL)
+        gc.collect()
+        assert sum(type(item) is torch.Tensor for item in gc.garbage) < 100
+    finally:
+        gc.set_debug(0), gc.garbage.clear(), gc.enable()

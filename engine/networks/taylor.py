@@ -14,6 +14,8 @@ from torch import Tensor
 
 from engine.networks.base import Channels
 
+Channel = tuple[int, ...]
+
 
 def _sine(z: Tensor, order: int) -> list[Tensor]:
     ladder = [torch.sin(z), torch.cos(z)]
@@ -50,16 +52,23 @@ def activate(activation: str, z: Tensor, channels: Channels) -> Tensor:
     ladder = ACTIVATIONS[activation](given[channels[0]], max(map(sum, channels)))
     found = {(k, channels[0]): value for k, value in enumerate(ladder)}
 
-    def derivative(k: int, alpha: tuple[int, ...]) -> Tensor:
-        if (k, alpha) not in found:
-            axis = next(i for i, order in enumerate(alpha) if order)
-            beta = tuple(order - (i == axis) for i, order in enumerate(alpha))
-            total = None
-            for gamma in _below(beta):
-                a, b = derivative(k + 1, gamma), given[tuple(p - q for p, q in zip(alpha, gamma))]
-                count = prod(map(comb, beta, gamma))
-                total = a * b if total is None else torch.addcmul(total, a, b, value=count)
-            found[k, alpha] = total  # type: ignore[assignment]
-        return found[k, alpha]
+    return torch.stack([_derivative(0, channel, given, found) for channel in channels])
 
-    return torch.stack([derivative(0, channel) for channel in channels])
+
+def _derivative(
+    k: int, alpha: Channel, given: dict[Channel, Tensor], found: dict[tuple[int, Channel], Tensor]
+) -> Tensor:
+    """∂^α σ⁽ᵏ⁾(z). As a recursive closure, it would hold its tensors until the next collection."""
+    if (k, alpha) not in found:
+        axis = next(i for i, order in enumerate(alpha) if order)
+        beta = tuple(order - (i == axis) for i, order in enumerate(alpha))
+        total = None
+        for gamma in _below(beta):
+            a = _derivative(k + 1, gamma, given, found)
+            b, count = (
+                given[tuple(p - q for p, q in zip(alpha, gamma))],
+                prod(map(comb, beta, gamma)),
+            )
+            total = a * b if total is None else torch.addcmul(total, a, b, value=count)
+        found[k, alpha] = total  # type: ignore[assignment]
+    return found[k, alpha]
