@@ -80,6 +80,7 @@ class Session:
                 exact = self.errors.overall(outcome.networks)
             loop.conclude(outcome.networks, model.scope, exact)
             self._keep(solution := self._solution(outcome, exact))
+            del self.job  # its loop refers back here, and it holds the optimizer's state
             if board:
                 board.picture("solution", solution.png())
         if self.signalled or outcome.reason == "unfinished":
